@@ -1,0 +1,25 @@
+# Megatron-LM before TransformerEngine, and Megatron-DeepSpeed.
+name: megatron-2022
+exact: false
+attention: flash
+overlap: []
+cuda_graphs: none
+all_reduce: auto
+fused: [norm, activation, softmax, residual, optimizer]
+clip_gradients: true
+async_tp_gradient: true
+scatter_pipeline_sends: true
+costs:
+  launch_time: 25 us
+  collective_launch_time: 60 us
+  expert_launch_time: 8 us
+  sync_time: 50 us
+  action_time: 300 us
+  step_overhead: 10 ms
+  gemm_efficiency: 1.0
+  attention_efficiency: 1.0
+  elementwise_efficiency: 1.0
+  collective_efficiency: 1.0
+  comm_units: 16
+  runtime_memory: 2.5 GiB
+  fragmentation: 0.04

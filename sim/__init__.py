@@ -1,0 +1,23 @@
+"""stepsim: a discrete-event simulator of one training step of a large language model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sim.loading import load as load
+    from sim.spec.errors import ScenarioError as ScenarioError
+    from sim.spec.scenario import Scenario as Scenario
+
+# Each name is imported on first use, so that a command pays only for the libraries it needs.
+_HOMES = {
+    "load": "sim.loading",
+    "Scenario": "sim.spec.scenario",
+    "ScenarioError": "sim.spec.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sim' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""SimPy: tasks, dependencies and shared links. Knows nothing of transformers."""

@@ -1,0 +1,1 @@
+"""Kernel times on a device, and collectives as bytes on each link."""

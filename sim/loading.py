@@ -1,0 +1,96 @@
+"""From a name, a path or a dict to a checked scenario, with the files that it names."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sim.spec import documents, rules
+from sim.spec.errors import ScenarioError
+from sim.spec.resolve import Document, Resolver, merge
+from sim.spec.scenario import Inputs, Scenario
+from sim.spec.validation import validate
+
+Source = str | Path | Mapping[str, Any] | Scenario
+DEFAULT_SOFTWARE = "megatron-core"
+
+
+def load(
+    source: Source,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    profile: str | Path | Mapping[str, Any] | None = None,
+    folder: Path | None = None,
+) -> Scenario:
+    """A scenario with `profile`, then `overrides` (dotted keys, in order), laid over it.
+
+    Relative paths in a dict start from `folder`, by default the current one.
+    """
+    try:
+        document = resolve(source, overrides, profile, folder)
+        return _build(document, source if isinstance(source, Scenario) else None)
+    except ScenarioError as error:
+        if isinstance(source, str | Path) and Path(source).name not in str(error).split(": ")[0]:
+            raise ScenarioError(f"{source}: {error}") from None
+        raise
+
+
+def resolve(
+    source: Source,
+    overrides: Mapping[str, Any] | None = None,
+    profile: str | Path | Mapping[str, Any] | None = None,
+    folder: Path | None = None,
+) -> Document:
+    """The merged document, not yet checked."""
+    here = Path.cwd()
+    if isinstance(source, Scenario):
+        document = source.inputs.document
+    else:
+        document = RESOLVER.lay_over({}, source, folder or here)
+    if isinstance(profile, Mapping):
+        document = RESOLVER.lay_over(document, profile, here)
+    elif profile is not None:
+        document = RESOLVER.lay_over(document, documents.read_mapping(Path(profile)), Path(profile).parent)
+    for key, value in (overrides or {}).items():
+        document = RESOLVER.lay_over(document, {key: value}, here)
+    return document
+
+
+def _read_section(kind: str, path: Path) -> Document:
+    return documents.read_mapping(path)
+
+
+RESOLVER = Resolver(_read_section)
+
+
+def _build(document: Document, previous: Scenario | None) -> Scenario:
+    software = document.get("software") or {}
+    if "exact" not in software:  # no shipped profile lies under it yet
+        default = RESOLVER.lay_over({}, DEFAULT_SOFTWARE, Path.cwd(), "software")
+        document = document | {"software": merge(default, software)}
+    inputs = Inputs(document)
+    scenario = validate(Scenario, document).with_inputs(inputs)
+    rules.check(scenario)
+    return scenario.with_inputs(_with_files(scenario, inputs, previous))
+
+
+def _with_files(scenario: Scenario, inputs: Inputs, previous: Scenario | None) -> Inputs:
+    """Read the files that the scenario names, unless the scenario it comes from holds them already."""
+    if scenario.routing.trace:
+        from sim.formats.traces import read_trace, trace_identity
+
+        if previous and previous.inputs.trace and trace_identity(previous) == trace_identity(scenario):
+            inputs = replace(inputs, trace=previous.inputs.trace)
+        else:
+            inputs = replace(inputs, trace=read_trace(scenario))
+    if path := scenario.cluster.graph:
+        from sim.formats.graphs import read_graph
+
+        held = previous.inputs.graph if previous and previous.cluster.graph == path else None
+        inputs = replace(inputs, graph=held or read_graph(Path(path)))
+    if path := scenario.layout.schedule_file:
+        from sim.formats.pipelining import read_order
+
+        rows = previous.inputs.order if previous and previous.layout.schedule_file == path else None
+        inputs = replace(inputs, order=rows or read_order(Path(path)))
+    return inputs

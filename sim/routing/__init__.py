@@ -1,0 +1,1 @@
+"""Expert loads, capacity and placement, as pure array functions."""

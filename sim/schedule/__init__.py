@@ -1,0 +1,1 @@
+"""Pipeline orders as data, and their lowering to the engine's tasks."""

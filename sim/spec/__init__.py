@@ -1,0 +1,1 @@
+"""What a user writes: frozen models, units, presets and the rules of a valid layout."""

@@ -1,0 +1,52 @@
+"""Devices and the network between them."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sim.spec import limits
+from sim.spec.device import Device, ScaleOut, ScaleUp
+from sim.spec.section import AnyCase, Section
+from sim.spec.units import Count, CountOrZero, Factor
+
+GENERIC_FABRICS = {
+    "scale_up": {"size": 8, "bandwidth": "450 GB/s", "latency": "1 us"},
+    "scale_out": {"bandwidth": "400 Gb/s", "latency": "5 us"},
+}
+
+
+class SlowLink(Section):
+    """A rank's port on one fabric, or the link between two nodes of the graph; both directions."""
+
+    rank: CountOrZero | None = None
+    fabric: Annotated[Literal["scale_up", "scale_out"], AnyCase] = "scale_out"
+    between: tuple[str, str] | None = Field(None, description="Two names, as in result.links")
+    factor: Factor = Field(1.0, description="Divides the bandwidth")
+    dead: bool = False
+
+    @model_validator(mode="after")
+    def _names_one_link(self) -> Self:
+        if (self.rank is None) == (self.between is None):
+            raise ValueError("give either 'rank' (with 'fabric') or 'between'")
+        return self
+
+
+class Cluster(Section):
+    name: str | None = None
+    device: Device
+    devices: Annotated[Count, Field(le=limits.DEVICES)]
+    scale_up: ScaleUp
+    scale_out: ScaleOut
+    graph: str | None = Field(None, description="A networkx file that replaces both fabrics")
+    slow_devices: dict[CountOrZero, Factor] = Field(default_factory=dict)
+    slow_links: tuple[SlowLink, ...] = ()
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        device = data.get("device")
+        for key, generic in GENERIC_FABRICS.items():
+            layers = [generic, device.get(key) if isinstance(device, dict) else None, data.get(key, {})]
+            if isinstance(layers[-1], dict):
+                given = [layer.items() for layer in layers if isinstance(layer, dict)]
+                data[key] = {name: value for items in given for name, value in items if value is not None}
+        return data

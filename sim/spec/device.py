@@ -1,0 +1,76 @@
+"""One accelerator, and the fabrics that come with it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from sim.spec.curves import Curves
+from sim.spec.section import AnyCase, Section
+from sim.spec.units import Bandwidth, Count, Factor, FlopRate, Power, Share, Size, SizeOrZero, Time
+
+
+class Fabric(Section):
+    bandwidth: Bandwidth = Field(description="For each device and direction")
+    latency: Time = Field(description="Of one step of a collective")
+    efficiency: Share = Field(0.8, description="The share of the bandwidth that large messages reach")
+    startup: Time = Field(10e-6, description="Paid once by each collective")
+    ramp_bytes: SizeOrZero = Field(0, description="Bytes on a link at which it reaches half its rate")
+
+
+class ScaleUp(Fabric):
+    size: Count
+    kind: Annotated[Literal["switch", "mesh", "torus"], AnyCase] = "switch"
+    shape: tuple[Count, ...] | None = Field(None, description="A torus's sides; default: the squarest in 3D")
+    in_switch_reduction: Factor = Field(1.0, description="How much faster a switch makes an all-reduce")
+
+
+class ScaleOut(Fabric):
+    kind: Annotated[Literal["rail", "fat-tree"], AnyCase] = "rail"
+    nodes_per_leaf: Count | tuple[Count, ...] = Field(32, description="One count, or one for each leaf")
+    oversubscription: Annotated[float, Field(ge=1, le=1e6)] = 1.0
+    leaves_per_pod: Count | tuple[Count, ...] | None = Field(None, description="For a third tier")
+    pod_oversubscription: Annotated[float, Field(ge=1, le=1e6)] = 1.0
+
+
+class Peaks(Section):
+    bf16: FlopRate
+    fp16: FlopRate | None = None
+    fp8: FlopRate | None = None
+    fp4: FlopRate | None = None
+    fp32: FlopRate | None = None
+
+    def of(self, dtype: str) -> float | None:
+        return (self.fp16 or self.bf16) if dtype == "fp16" else getattr(self, dtype)
+
+
+class Provenance(Section):
+    """Where a preset's figures come from."""
+
+    datasheet: str | None = None
+    measured: str | None = None
+    assumed: str | None = None
+    curves_from: str | None = Field(None, description="The device that the curves were measured on")
+
+
+class Device(Section):
+    name: str = "custom"
+    flops: Peaks
+    memory: Size
+    memory_bandwidth: Bandwidth
+    on_chip_memory: Size = 50 * 2.0**20
+    vector_flops: FlopRate | None = Field(None, description="Default: a sixteenth of the bf16 peak")
+    compute_units: Count = 132
+    host_slowdown: Factor = Field(1.0, description="Its host's time for a launch, over an x86 server's")
+    curves: Curves = Field(default_factory=Curves)
+    scale_up: ScaleUp | None = None
+    scale_out: ScaleOut | None = None
+    price_per_hour: Factor | None = Field(None, description="In dollars")
+    power: Power | None = None
+    provenance: Provenance = Field(default_factory=Provenance)
+
+    def peak(self, dtype: str) -> float:
+        return self.flops.of(dtype) or self.flops.bf16
+
+    @property
+    def vector_peak(self) -> float:
+        return self.vector_flops or self.flops.bf16 / 16

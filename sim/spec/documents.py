@@ -1,0 +1,85 @@
+"""Reading YAML and JSON safely."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sim.spec import limits
+from sim.spec.errors import ScenarioError
+
+
+class _Loader(yaml.CSafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value).lower()) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key '{name}' is repeated", problem_mark=key.start_mark
+                )
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
+def _decimal(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    """YAML 1.1 would read 010 as 8 and 1:30 as 90."""
+    try:
+        return int(node.value)
+    except ValueError:
+        return str(node.value)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _decimal)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise ScenarioError(f"{path}: cannot read it: {error.strerror}") from None
+    if len(content) > limit:
+        raise ScenarioError(f"{path}: larger than the limit of {limit // 2**20} MiB")
+    return content
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    document = parse(read_bytes(path), str(path))
+    if not isinstance(document, dict):
+        found = "it is empty" if document is None else f"found {str(document)[:40]!r}"
+        raise ScenarioError(f"{path}: expected 'key: value' lines in YAML or JSON, but {found}")
+    return document
+
+
+def parse(content: bytes | str, origin: str) -> Any:
+    try:
+        _check_size(content)
+        return yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " (indent with spaces, not tabs)" if "cannot start any token" in str(error.problem) else ""
+        raise ScenarioError(f"{origin}{line}: {error.problem}{hint}") from None
+    except yaml.YAMLError:
+        raise ScenarioError(f"{origin}: not text; save it as YAML or JSON in UTF-8") from None
+    except ValueError as error:
+        raise ScenarioError(f"{origin}: {error}") from None
+
+
+def _check_size(content: bytes | str) -> None:
+    """Count values as if aliases were written out, before anything is built."""
+    values = 0
+    opened: list[tuple[str | None, int]] = []
+    anchored: dict[str | None, int] = {}
+    for event in yaml.parse(content, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            anchored[event.anchor] = limits.DOCUMENT_VALUES  # an alias inside its own anchor never ends
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            anchored[anchor] = values - before
+        values += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > limits.NESTING:
+            raise ValueError(f"nested deeper than the limit of {limits.NESTING}")
+        if values > limits.DOCUMENT_VALUES:
+            raise ValueError(f"more values than the limit of {limits.DOCUMENT_VALUES:,}")

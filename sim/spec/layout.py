@@ -1,0 +1,62 @@
+"""How the work is split over devices."""
+
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from sim.spec import limits
+from sim.spec.section import AnyCase, Section
+from sim.spec.units import Count, CountOrZero, parse_count
+
+MEGATRON_ORDER = "tp-cp-ep-dp-pp"
+Schedule = Literal["gpipe", "1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe", "dualpipe-v", "custom"]
+Degree = Annotated[Count, Field(le=limits.DEVICES)]
+
+
+class Layout(Section):
+    tp: Degree = 1
+    pp: Annotated[Count, Field(le=limits.LAYERS)] = 1
+    vpp: Annotated[Count, Field(le=limits.LAYERS)] = 1
+    cp: Degree = 1
+    ep: Annotated[Count, Field(le=limits.EXPERT_GROUP)] = 1
+    etp: Degree = 1
+    zero: Annotated[Literal[0, 1, 2, 3], BeforeValidator(parse_count)] = 1
+    sequence_parallel: bool = Field(False, description="Default: true if tp > 1")
+    cp_mode: Annotated[Literal["ring", "alltoall", "allgather"], AnyCase] = "ring"
+    order: str = Field(MEGATRON_ORDER, description="Rank order; the first varies fastest")
+    stage_layers: tuple[CountOrZero, ...] | None = None
+    schedule: Annotated[Schedule, AnyCase] = "1f1b"
+    schedule_file: str | None = Field(None, description="An order in PyTorch's pipelining CSV format")
+    partition_activations: bool = Field(False, description="ZeRO-R: shard saved layer inputs over TP")
+    prefetch_layers: Annotated[Count, Field(le=64)] = Field(1, description="Gathered ahead under ZeRO-3")
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        with suppress(ValueError):  # the fields report these themselves
+            if parse_count(data.get("tp", 1)) > 1:
+                data.setdefault("sequence_parallel", True)
+            if "schedule_file" in data:
+                data.setdefault("schedule", "custom")
+            if parse_count(data.get("vpp", 1)) > 1:
+                data.setdefault("schedule", "interleaved")
+        return data
+
+    @field_validator("order", mode="before")
+    @classmethod
+    def _complete_order(cls, value: object) -> str:
+        text = "-".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        axes = text.lower().replace(",", " ").replace("-", " ").split()
+        known = MEGATRON_ORDER.split("-")
+        if len(set(axes)) != len(axes) or not set(axes) <= set(known):
+            raise ValueError(f"'{text}' must name each axis at most once, as in '{MEGATRON_ORDER}'")
+        return "-".join(axes + [axis for axis in known if axis not in axes])
+
+    @property
+    def stages(self) -> int:
+        return self.pp * (2 if self.schedule in ("zb-v", "dualpipe-v") else self.vpp)
+
+    @property
+    def sequence_shards(self) -> int:
+        """Over how many TP ranks the tokens between two blocks are split."""
+        return self.tp if self.sequence_parallel else 1

@@ -1,0 +1,92 @@
+"""The shape of a transformer."""
+
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from sim.spec import limits
+from sim.spec.section import AnyCase, Section
+from sim.spec.units import Count, CountOrZero, parse_count
+
+Width = Annotated[Count, Field(le=limits.WIDTH)]
+
+
+class Mla(Section):
+    q_lora_rank: Width | None = None
+    kv_lora_rank: Width
+    qk_nope_head_dim: Width
+    qk_rope_head_dim: CountOrZero
+    v_head_dim: Width
+
+
+class Moe(Section):
+    experts: Annotated[Count, Field(le=limits.EXPERTS)]
+    top_k: Count
+    expert_hidden: Width
+    shared_hidden: CountOrZero = Field(0, description="All shared experts together")
+    dense_layers: CountOrZero = Field(0, description="The leading layers that have a plain FFN")
+    dense_at: tuple[CountOrZero, ...] = Field((), description="Further layers, from 0, with a plain FFN")
+    groups: Count | None = None
+    top_groups: Count | None = None
+
+
+class Window(Section):
+    size: Count
+    full_every: Count | None = Field(None, description="Every Nth layer, from 1, has full attention")
+    full_at: tuple[CountOrZero, ...] = Field((), description="Further layers, from 0, with full attention")
+    chunked: bool = Field(False, description="Attend within fixed chunks instead of a sliding window")
+
+
+class Model(Section):
+    name: str | None = None
+    layers: Annotated[Count, Field(le=limits.LAYERS)]
+    hidden: Width
+    heads: Width
+    kv_heads: Width = Field(0, description="Default: heads")
+    head_dim: Width = Field(0, description="Default: hidden / heads")
+    ffn_hidden: Width | None = None
+    gated: bool = True
+    vocab: Width
+    tied_embeddings: bool = False
+    dropout: bool = False
+    mtp_layers: Annotated[CountOrZero, Field(le=64)] = 0
+    window: Window | None = None
+    mla: Mla | None = None
+    moe: Moe | None = None
+    norm: Annotated[Literal["rms", "layer"], AnyCase] = "rms"
+    norms_per_layer: Literal[2, 4] = 2
+    qk_norm: bool = False
+    qkv_bias: bool = False
+    output_bias: bool = Field(False, description="On attention's output projection")
+    ffn_bias: bool = Field(False, description="On every FFN and expert")
+    position_embeddings: CountOrZero = Field(0, description="Rows of a learned position table")
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        with suppress(KeyError, ValueError, ZeroDivisionError):  # the fields report these themselves
+            heads = parse_count(data["heads"])
+            if heads > 0:
+                return {"kv_heads": heads, "head_dim": max(1, parse_count(data["hidden"]) // heads)} | data
+        return data
+
+    def is_moe(self, layer: int) -> bool:
+        """An MTP layer, numbered after the last layer, is built like it."""
+        layer = min(layer, self.layers - 1)
+        return self.moe is not None and layer >= self.moe.dense_layers and layer not in self.moe.dense_at
+
+    def is_windowed(self, layer: int) -> bool:
+        layer, window = min(layer, self.layers - 1), self.window
+        if window is None or layer in window.full_at:
+            return False
+        return window.full_every is None or (layer + 1) % window.full_every != 0
+
+    @property
+    def moe_layers(self) -> list[int]:
+        """Without MTP layers."""
+        return [layer for layer in range(self.layers) if self.is_moe(layer)]
+
+    @property
+    def rotary(self) -> bool:
+        """Models with dropout or a position table are of the GPT-2 kind."""
+        return not (self.dropout or self.position_embeddings)

@@ -1,0 +1,114 @@
+"""Names, paths, `base:` and overrides, folded into one plain document."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sim.spec import limits, presets
+from sim.spec.errors import ScenarioError, suggestion
+from sim.spec.routing import LOAD_OF_KEY
+
+Document = dict[str, Any]
+
+# The sections that take a name, a path or a mapping, by the kind of section that holds them.
+_NAMED = {"scenario": ("model", "cluster", "software"), "cluster": ("device",)}
+_PATH_KEYS = ("trace", "graph", "schedule_file", "slurm")
+
+
+@dataclass(frozen=True)
+class Resolver:
+    read: Callable[[str, Path], Document]  # (kind of section, file) -> its mapping
+
+    def lay_over(
+        self,
+        under: Document,
+        layer: object,
+        folder: Path,
+        kind: str = "scenario",
+        chain: tuple[Path, ...] = (),
+    ) -> Document:
+        """`layer` over `under`. A name, a path or a `base` starts afresh."""
+        if isinstance(layer, str | Path):
+            return self._open(str(layer), folder, kind, chain)
+        if not isinstance(layer, Mapping):
+            raise ScenarioError(f"{kind}: expected a preset's name, a path or a mapping, not {layer!r}")
+        layer = _tidy(layer, folder)
+        if (base := layer.pop("base", None)) is not None:
+            under = self.lay_over({}, base, folder, kind, chain)
+        merged = dict(under)
+        for key, value in layer.items():
+            if key in _NAMED.get(kind, ()) and value is not None:
+                merged[key] = self.lay_over(under.get(key) or {}, value, folder, key, chain)
+            elif key == "routing" and isinstance(value, dict):
+                merged[key] = _merge_routing(under.get(key), value)
+            else:
+                merged[key] = merge(under.get(key), value)
+        return merged
+
+    def _open(self, name: str, folder: Path, kind: str, chain: tuple[Path, ...]) -> Document:
+        path = _locate(name, folder, kind, chain)
+        if path in chain or len(chain) > limits.NESTING:
+            loop = " -> ".join(step.name for step in (*chain, path))
+            raise ScenarioError(f"{chain[-1]}: base: the files name each other in a loop: {loop}")
+        document = self.lay_over({}, self.read(kind, path), path.parent, kind, (*chain, path))
+        return {"name": path.stem} | document
+
+
+def merge(under: object, over: object) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: merge(under.get(key), value) for key, value in over.items()}
+
+
+def _merge_routing(under: object, over: Document) -> Document:
+    """A trace implies its load, and a new load drops the keys of the old one."""
+    if over.get("trace") is not None:
+        over = {"load": "trace"} | over
+    kept = dict(under) if isinstance(under, dict) else {}
+    if "load" in over:
+        load = str(over["load"]).lower()
+        kept = {key: value for key, value in kept.items() if LOAD_OF_KEY.get(key, load) == load}
+        if load in ("balanced", "trace"):
+            kept.pop("drift", None)
+    return kept | over
+
+
+def _locate(name: str, folder: Path, kind: str, chain: tuple[Path, ...]) -> Path:
+    preset = presets.find(kind, name)
+    path = _absolute(name, folder)
+    if os.path.isfile(path) and not (preset and path in chain):  # noqa: PTH113 (Path raises on long names)
+        return path
+    if preset:
+        return preset
+    if kind == "model" and os.path.isdir(path):  # noqa: PTH112
+        return path / "config.json"
+    if path.suffix.lower() in (".yaml", ".yml", ".json") or "/" in name:
+        raise ScenarioError(f"{kind}: there is no file {path}")
+    raise ScenarioError(f"{kind}: '{name}' is no file and no preset; {suggestion(name, presets.names(kind))}")
+
+
+def _absolute(name: str, folder: Path) -> Path:
+    return Path(os.path.normpath(folder.absolute() / Path(name.replace("\\", "/")).expanduser()))
+
+
+def _tidy(mapping: Mapping[Any, Any], folder: Path, depth: int = 0) -> Document:
+    """Lower-case keys, dotted keys nested, and paths made absolute."""
+    if depth > limits.NESTING:
+        raise ScenarioError(f"nested deeper than the limit of {limits.NESTING}")
+    tidy: Document = {}
+    for written, value in mapping.items():
+        key, dot, rest = str(written).strip().lower().partition(".")
+        if dot:
+            value = {rest: value}
+        if isinstance(value, Mapping):
+            value = _tidy(value, folder, depth + 1)
+        elif key in _PATH_KEYS and isinstance(value, str | Path):
+            value = str(_absolute(str(value), folder))
+        elif hasattr(value, "tolist"):  # numpy values, as sweeps give them
+            value = value.tolist()
+        if dot and isinstance(tidy.get(key), str):
+            tidy[key] = {"base": tidy[key]}
+        tidy[key] = merge(tidy.get(key), value)
+    return tidy

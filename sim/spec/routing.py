@@ -1,0 +1,51 @@
+"""Where tokens go, and the remedies for skew."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sim.spec import limits
+from sim.spec.section import AnyCase, Section
+from sim.spec.units import CountOrZero, Factor
+
+LOAD_OF_KEY = {
+    "exponent": "zipf",
+    "concentration": "dirichlet",
+    "trace": "trace",
+    "trace_select": "trace",
+    "trace_axes": "trace",
+    "trace_steps": "trace",
+}
+
+
+class Routing(Section):
+    load: Annotated[Literal["balanced", "uniform", "typical", "zipf", "dirichlet", "trace"], AnyCase] = (
+        "balanced"
+    )
+    exponent: Annotated[float, Field(ge=0, le=20)] | None = None
+    concentration: Annotated[float, Field(ge=1e-3, le=1e9)] | None = None
+    drift: Annotated[float, Field(ge=0, le=5)] | None = Field(
+        None, description="Deviation of an expert's log popularity between micro-batches"
+    )
+    trace: str | None = None
+    trace_select: dict[str, str] | None = Field(None, description="Rows or array to take: {domain: c4}")
+    trace_axes: tuple[str, ...] | None = Field(None, description="The axes of an array, in order")
+    trace_steps: tuple[CountOrZero, ...] | None = Field(None, description="The steps to replay; default all")
+    capacity_factor: Factor | None = None
+    pad: bool = False
+    placement: Annotated[Literal["contiguous", "round-robin", "balanced"], AnyCase] = "contiguous"
+    redundant_experts: Annotated[CountOrZero, Field(le=limits.EXPERTS)] = 0
+
+    @model_validator(mode="after")
+    def _keys_suit_the_load(self) -> Self:
+        for key, load in LOAD_OF_KEY.items():
+            if getattr(self, key) is not None and self.load != load:
+                raise ValueError(f"'{key}' belongs to load: {load}, but the load is {self.load}")
+        needed = {"zipf": "exponent", "dirichlet": "concentration", "trace": "trace"}.get(self.load)
+        if needed and getattr(self, needed) is None:
+            raise ValueError(f"load: {self.load} needs routing.{needed}")
+        if self.drift and self.load in ("balanced", "trace"):
+            raise ValueError(f"drift needs a random load such as uniform or zipf, not {self.load}")
+        if self.pad and self.capacity_factor is None:
+            raise ValueError("pad fills each slot up to a capacity; set routing.capacity_factor, e.g. 1.25")
+        return self

@@ -1,0 +1,46 @@
+"""What every section of a scenario has in common."""
+
+from typing import Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from sim.spec.errors import suggestion
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        fields = cls.model_fields
+        for key in data:
+            if key not in fields:
+                raise ValueError(f"unknown key '{key}'; {suggestion(str(key), fields)}")
+        # A null stands for the default, so that an override can take a setting back.
+        return cls.with_defaults({key: value for key, value in data.items() if value is not None})
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Fill in the defaults that depend on other keys."""
+        return data
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _words(value: object) -> object:
+    if isinstance(value, str):
+        value = value.replace(",", " ").split()
+    if not isinstance(value, list | tuple):
+        return value
+    return sorted({str(_lower(word)) for word in value} - {"none"})
+
+
+AnyCase = BeforeValidator(_lower)
+WordList = BeforeValidator(_words)

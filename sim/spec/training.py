@@ -1,0 +1,64 @@
+"""Batch, precision, optimizer and recomputation."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field, field_validator
+
+from sim.spec import limits
+from sim.spec.errors import suggestion
+from sim.spec.section import AnyCase, Section
+from sim.spec.units import Count
+
+DTYPE_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
+Recomputable = Literal["core_attn", "layernorm", "moe_act", "mla_up_proj", "mlp", "moe", "shared_experts"]
+_MODES = ("none", "selective", "full")
+
+
+class Training(Section):
+    seq_len: Annotated[Count, Field(le=limits.SEQUENCE_TOKENS)]
+    global_batch: Count = Field(description="In sequences")
+    micro_batch: Annotated[Count, Field(le=2**20)] = 1
+    precision: Annotated[Literal["fp32", "fp16", "bf16", "fp8"], AnyCase] = "bf16"
+    grad_dtype: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] = "fp32"
+    optimizer: Annotated[Literal["adamw", "adamw-bf16", "adamw-8bit", "sgd-momentum"], AnyCase] = "adamw"
+    recompute: Literal["none", "selective", "full"] | tuple[Recomputable, ...] = "none"
+    tokens: Count | None = Field(None, description="For the time to train")
+
+    @field_validator("recompute", mode="before")
+    @classmethod
+    def _mode_or_modules(cls, value: object) -> object:
+        listed = value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
+        words = sorted({str(word).lower() for word in listed}) or ["none"]
+        if len(words) == 1 and words[0] in _MODES:
+            return words[0]
+        for word in words:
+            if word in _MODES:
+                raise ValueError(f"'{word}' stands alone; a list holds modules such as core_attn")
+            if word not in get_args(Recomputable):
+                raise ValueError(f"unknown '{word}'; {suggestion(word, _MODES + get_args(Recomputable))}")
+        return words
+
+    @property
+    def recomputed_modules(self) -> tuple[str, ...]:
+        if isinstance(self.recompute, tuple):
+            return self.recompute
+        return ("core_attn",) if self.recompute == "selective" else ()
+
+    @property
+    def activation_dtype(self) -> str:
+        """FP8 runs keep 16 bits between their matrix products."""
+        return "bf16" if self.precision == "fp8" else self.precision
+
+    @property
+    def element_bytes(self) -> int:
+        return DTYPE_BYTES[self.activation_dtype]
+
+    @property
+    def gradient_bytes(self) -> int:
+        return DTYPE_BYTES[self.grad_dtype]
+
+    @property
+    def optimizer_bytes(self) -> int:
+        """For each parameter. Weights in fp32 need no master copy."""
+        moments = {"adamw": 8, "adamw-bf16": 4, "adamw-8bit": 2, "sgd-momentum": 4}[self.optimizer]
+        return moments + (0 if self.precision == "fp32" else 4)

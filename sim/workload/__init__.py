@@ -1,0 +1,1 @@
+"""A model as operators with FLOPs, bytes and saved tensors, split over ranks."""

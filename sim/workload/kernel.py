@@ -1,0 +1,48 @@
+"""The units of work that operators are made of."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+# A number, or an array with one entry for each expert's row count.
+Amount = Any
+Phase = Literal["forward", "backward", "recompute", "optimizer"]
+
+
+@dataclass(frozen=True, slots=True)
+class Gemm:
+    """`batch` products [m, k] x [k, n]."""
+
+    m: Amount
+    n: Amount
+    k: Amount
+    dtype: str
+    batch: float = 1
+    group: int = 1  # experts that share this launch; the sizes are one expert's
+
+
+@dataclass(frozen=True, slots=True)
+class FlashAttention:
+    heads: float  # times the sequences of the micro-batch
+    queries: float
+    pairs: float  # query-key pairs that one head keeps
+    qk_dim: int
+    v_dim: int
+    dtype: str
+    backward: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """Work on one device. An expert's kernel is given for one expert, and shares a launch with the others."""
+
+    name: str
+    family: str
+    bytes: Amount  # the lower bound: each input and output crosses HBM once
+    flops: Amount = 0.0  # of matrix products, as executed
+    vector_flops: Amount = 0.0
+    extra_bytes: Amount = 0.0  # unfused intermediates, casts, transposes and accumulation
+    shape: Gemm | FlashAttention | None = None
+    launches: float = 1
+    phase: Phase = "forward"
+    per_expert: bool = False
+    graphable: bool = True  # its shapes are static, so a partial CUDA graph can hold it

@@ -1,0 +1,9 @@
+name: h100
+flops: {bf16: 989 TFLOP/s, fp8: 1979 TFLOP/s, fp32: 67 TFLOP/s}
+memory: 80 GiB
+memory_bandwidth: 3.35 TB/s
+on_chip_memory: 50 MiB
+vector_flops: 67 TFLOP/s
+compute_units: 132
+scale_up: {size: 8, bandwidth: 450 GB/s, latency: 1 us}
+scale_out: {bandwidth: 400 Gb/s, latency: 5 us}
