@@ -1,3 +1,4 @@
+# NVIDIA H100 SXM
 name: h100
 flops: {bf16: 989 TFLOP/s, fp8: 1979 TFLOP/s, fp32: 67 TFLOP/s}
 memory: 80 GiB
@@ -5,5 +6,18 @@ memory_bandwidth: 3.35 TB/s
 on_chip_memory: 50 MiB
 vector_flops: 67 TFLOP/s
 compute_units: 132
-scale_up: {size: 8, bandwidth: 450 GB/s, latency: 1 us}
-scale_out: {bandwidth: 400 Gb/s, latency: 5 us}
+scale_up:
+  size: 8
+  kind: switch
+  bandwidth: 450 GB/s
+  latency: 1 us
+scale_out:
+  bandwidth: 400 Gb/s
+  latency: 5 us
+provenance:
+  datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
+  measured: >-
+    Kernel curves, from NVIDIA's aiconfigurator tables. Attention's backward pass from the
+    FlashAttention-3 paper and DeepSeek's published profile.
+  assumed: Latencies and one 400 Gb/s NIC for each device.
+  curves_from: h100

@@ -1,0 +1,10 @@
+# NVIDIA A100 SXM, 40 GB
+name: a100-40gb
+base: a100-80gb
+memory: 40 GiB
+memory_bandwidth: 1555 GB/s
+provenance:
+  datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
+  measured: null
+  assumed: The 80 GB part's kernel curves, latencies and NIC.
+  curves_from: a100-80gb

@@ -1,0 +1,23 @@
+# NVIDIA A100 SXM, 80 GB
+name: a100-80gb
+flops: {bf16: 312 TFLOP/s, fp32: 19.5 TFLOP/s}
+memory: 80 GiB
+memory_bandwidth: 2039 GB/s
+on_chip_memory: 40 MiB
+vector_flops: 19.5 TFLOP/s
+compute_units: 108
+scale_up:
+  size: 8
+  kind: switch
+  bandwidth: 300 GB/s
+  latency: 1 us
+scale_out:
+  bandwidth: 200 Gb/s
+  latency: 5 us
+provenance:
+  datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
+  measured: >-
+    GEMM curves, from NVIDIA's aiconfigurator tables; attention and accumulation from SimuMax's A100 PCIe
+    timings.
+  assumed: Latencies and one 200 Gb/s NIC for each device.
+  curves_from: a100-80gb

@@ -1,0 +1,23 @@
+# NVIDIA GB300 NVL72; figures are for one GPU
+name: gb300
+flops: {bf16: 2500 TFLOP/s, fp8: 5000 TFLOP/s, fp4: 15000 TFLOP/s, fp32: 80 TFLOP/s}
+memory: 284208 MiB
+memory_bandwidth: 8 TB/s
+on_chip_memory: 126 MiB
+vector_flops: 80 TFLOP/s
+compute_units: 152
+scale_up:
+  size: 72
+  kind: switch
+  bandwidth: 900 GB/s
+  latency: 1 us
+scale_out:
+  bandwidth: 800 Gb/s
+  latency: 5 us
+provenance:
+  datasheet: Peaks, memory bandwidth and NVLink.
+  measured: Memory, as nvidia-smi reports it. Kernel curves, from NVIDIA's aiconfigurator tables.
+  assumed: >-
+    L2 cache, compute units, the B200's backward attention, latencies and one 800 Gb/s NIC for each
+    device.
+  curves_from: gb300
