@@ -1,6 +1,6 @@
 """The units of work that operators are made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 # A number, or an array with one entry for each expert's row count.
@@ -33,7 +33,7 @@ class FlashAttention:
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """Work on one device. An expert's kernel is given for one expert, and shares a launch with the others."""
+    """Work on one device. A `per_expert` kernel is given for one row; `for_rows` makes it one expert's."""
 
     name: str
     family: str
@@ -46,3 +46,22 @@ class Kernel:
     phase: Phase = "forward"
     per_expert: bool = False
     graphable: bool = True  # its shapes are static, so a partial CUDA graph can hold it
+    weight_gradient: bool = False
+    weight_bytes: float = 0.0  # a per-expert kernel moves these too, however few rows it has
+    weight_extra_bytes: float = 0.0
+
+    def for_rows(self, rows: Amount) -> "Kernel":
+        shape = self.shape
+        if isinstance(shape, Gemm):
+            m, k = (shape.m, rows) if self.weight_gradient else (rows, shape.k)
+            shape = Gemm(m, shape.n, k, shape.dtype, shape.batch, shape.group)
+        return replace(
+            self,
+            bytes=self.bytes * rows + self.weight_bytes * (rows > 0),
+            extra_bytes=self.extra_bytes * rows + self.weight_extra_bytes * (rows > 0),
+            flops=self.flops * rows,
+            vector_flops=self.vector_flops * rows,
+            shape=shape,
+            weight_bytes=0.0,
+            weight_extra_bytes=0.0,
+        )

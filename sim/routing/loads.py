@@ -1,0 +1,116 @@
+"""The rows that each expert gets in one layer: offered, limited by capacity, and placed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.routing import placement, reach, synthetic
+from sim.routing.capacity import capacity, kept_of_random_rows
+from sim.routing.replay import Replay, plans_placement
+from sim.routing.synthetic import Floats
+from sim.spec.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class LayerLoad:
+    """For one expert group. The first axis is the micro-batch, or has length 1 if all are alike."""
+
+    layer: int
+    offered: Floats  # [micro-batch, expert]
+    kept: float  # of the offered rows, the share that is not dropped
+    sent: Floats  # [micro-batch, sender or 1, slot]: rows from one sender, padding included
+    rows: Floats  # [micro-batch, slot]: rows run
+    slots: placement.Slots | None  # the expert in each slot, unless they are in order
+
+
+def groups_differ(scenario: Scenario) -> bool:
+    """Whether each expert group has loads of its own."""
+    routing = scenario.routing
+    return scenario.model.moe is not None and routing.load not in ("balanced", "trace") and not routing.pad
+
+
+class Loads:
+    def __init__(self, scenario: Scenario, step: int = 0) -> None:
+        assert scenario.model.moe
+        self.scenario, self.moe, self.routing = scenario, scenario.model.moe, scenario.routing
+        self.replay = Replay(scenario, trace, step) if (trace := scenario.inputs.trace) else None
+        self.senders = scenario.layout.ep * scenario.layout.etp
+        self.tokens = scenario.local_tokens
+        self._last_layer = scenario.model.moe_layers[-1]
+        self._plans: dict[int, tuple[Floats, placement.Slots | None]] = {}
+
+    @property
+    def layers_differ(self) -> bool:
+        return self.routing.load != "balanced"
+
+    def of(self, layer: int, group: int = 0) -> LayerLoad:
+        layer = min(layer, self._last_layer)  # an MTP layer takes the last one's loads
+        shares, slots = self._plan(layer)
+        top_k, everyone = self.moe.top_k, self.senders * self.tokens
+        random = self.routing.load not in ("balanced", "trace")
+        if random:
+            batches, seed = self.scenario.micro_batches, self.scenario.seed
+            offered = synthetic.sample_rows(shares, everyone, top_k, batches, seed, layer, group)
+            sent = offered[:, None] / self.senders
+        else:
+            sent = shares * (self.tokens * top_k)
+            offered = sent.mean(axis=1) * self.senders
+        rows, kept = offered, 1.0
+        if factor := self.routing.capacity_factor:
+            limit = capacity(self.tokens, top_k, self.moe.experts, factor)
+            if random:
+                sent = kept_of_random_rows(offered, self.senders, self.tokens, limit)[:, None] / self.senders
+            sent = np.minimum(sent, limit)
+            rows = sent.mean(axis=1) * self.senders
+            kept = float(rows.sum() / offered.sum())
+            if self.routing.pad:
+                sent = np.full((1, 1, self.moe.experts), float(limit))
+                rows = sent[:, 0] * self.senders
+        if slots is not None:
+            copies = np.bincount(slots)[slots]
+            sent, rows = sent[..., slots] / copies, rows[..., slots] / copies
+        return LayerLoad(layer, offered, kept, sent, rows, slots)
+
+    def reaching(self, load: LayerLoad, first_ranks: NDArray[np.int64]) -> Floats:
+        """[micro-batch, sender or 1, part]: a sender's tokens that reach each run of ranks at least once."""
+        starts = first_ranks * self.scenario.local_experts
+        altered = self.routing.redundant_experts or load.kept < 1  # ids no longer say where a token goes
+        if self.replay and not altered and (ids := self.replay.token_experts(load.layer)) is not None:
+            slot_of = np.arange(self.moe.experts) if load.slots is None else np.argsort(load.slots)
+            part_of_slot = np.searchsorted(starts, np.arange(self.moe.experts), side="right") - 1
+            hits = np.stack([reach.counted_hits(slot_of[batch], part_of_slot) for batch in ids])
+            return self.tokens * self.replay.for_scenario(hits)
+        # Round-robin placement scatters each group over all ranks, so the group limit no longer helps.
+        limited = self.moe.groups and self.routing.placement != "round-robin"
+        groups = (self.moe.groups or 1, self.moe.top_groups or 1) if limited else (1, 1)
+        chosen = load.sent.reshape(-1, load.sent.shape[2]) / self.tokens
+        hits = reach.expected_hits(chosen, starts, self.moe.top_k, *groups)
+        return self.tokens * hits.reshape(*load.sent.shape[:2], -1)
+
+    def _plan(self, layer: int) -> tuple[Floats, placement.Slots | None]:
+        if layer not in self._plans:
+            shares = self._shares(layer)
+            self._plans[layer] = shares, self._slots(layer, shares)
+        return self._plans[layer]
+
+    def _shares(self, layer: int) -> Floats:
+        scenario, moe = self.scenario, self.moe
+        if self.replay:
+            return self.replay.shares(layer)
+        if self.routing.load == "balanced":
+            return np.full((1, 1, moe.experts), 1 / moe.experts)
+        return synthetic.choice_shares(
+            self.routing, moe.experts, moe.top_k, scenario.seed, layer, scenario.micro_batches
+        )
+
+    def _slots(self, layer: int, shares: Floats) -> placement.Slots | None:
+        layout, experts = self.scenario.layout, self.moe.experts
+        if not plans_placement(self.scenario):
+            return (
+                placement.round_robin(experts, layout.ep) if self.routing.placement == "round-robin" else None
+            )
+        expected = self.replay.history(layer) if self.replay else shares.reshape(-1, experts).mean(axis=0)
+        nodes = max(1, self.senders // self.scenario.cluster.scale_up.size)
+        slots = experts + self.routing.redundant_experts
+        return placement.balanced(expected, slots, layout.ep, self.moe.groups or 1, nodes)

@@ -1,0 +1,53 @@
+"""Which expert sits in which slot. Slots are numbered rank by rank.
+
+`balanced` follows the description of DeepSeek's EPLB: pack groups onto nodes, replicate, pack onto ranks.
+"""
+
+import heapq
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.routing.synthetic import Floats
+
+Slots = NDArray[np.int64]
+
+
+def round_robin(experts: int, ranks: int) -> Slots:
+    return np.arange(experts).reshape(-1, ranks).T.ravel()
+
+
+def balanced(loads: Floats, slots: int, ranks: int, groups: int = 1, nodes: int = 1) -> Slots:
+    if groups % nodes or ranks % nodes:
+        groups = nodes = 1
+    members = np.arange(len(loads)).reshape(groups, -1)
+    placed = []
+    for node_groups in _pack(loads[members].sum(axis=1), nodes):
+        experts = members[node_groups].ravel()
+        copies = experts[_replicate(loads[experts], slots // nodes)]
+        placed.append(copies[_pack(loads[copies] / np.bincount(copies)[copies], ranks // nodes).ravel()])
+    return np.concatenate(placed)
+
+
+def _pack(weights: Floats, bins: int) -> Slots:
+    """[bin, place]: heaviest first, each into the lightest bin that has room."""
+    room = len(weights) // bins
+    if room == 1:
+        return np.arange(bins)[:, None]
+    contents: list[list[int]] = [[] for _ in range(bins)]
+    lightest = [(0.0, index) for index in range(bins)]
+    for item in np.argsort(-weights, kind="stable").tolist():
+        weight, index = heapq.heappop(lightest)
+        contents[index].append(item)
+        if len(contents[index]) < room:
+            heapq.heappush(lightest, (weight + float(weights[item]), index))
+    return np.array(contents)
+
+
+def _replicate(loads: Floats, slots: int) -> Slots:
+    """Each spare slot goes to the expert with the highest load for each copy."""
+    experts, copies = list(range(len(loads))), np.ones(len(loads))
+    while len(experts) < slots:
+        experts.append(int((loads / copies).argmax()))
+        copies[experts[-1]] += 1
+    return np.array(experts)

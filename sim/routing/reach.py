@@ -1,0 +1,74 @@
+"""How many tokens reach a rank or a node at least once, which is what DeepEP sends."""
+
+import math
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.routing.synthetic import Floats
+
+
+def expected_hits(
+    chosen: Floats, starts: NDArray[np.int64], top_k: int, groups: int, top_groups: int
+) -> Floats:
+    """[micro-batch, part]: the chance that a token chooses any slot of a part. Parts begin at `starts`.
+
+    Independent choices would miss a part with the product of the misses. A token's choices are distinct and
+    group-limited, so that product is raised to the power that makes the even case exact.
+    """
+    slots = chosen.shape[1]
+    sizes = np.diff(starts, append=slots)
+    powers = np.array([_miss_power(slots, top_k, size, groups, top_groups) for size in sizes.tolist()])
+    log_miss = np.add.reduceat(np.log1p(-np.minimum(chosen, 1 - 1e-7)), starts, axis=1)
+    hits: Floats = np.minimum(-np.expm1(log_miss * powers), np.add.reduceat(chosen, starts, axis=1))
+    if slots // groups % sizes[0] == 0 and sizes[0] < slots // groups:
+        return hits
+    return hits * np.minimum(1, top_groups / hits.sum(axis=1, keepdims=True)) if top_groups < groups else hits
+
+
+def counted_hits(token_slots: NDArray[np.integer], part_of_slot: NDArray[np.int64]) -> Floats:
+    """[..., part] from [..., token, k]: the share of tokens that choose any slot of a part."""
+    parts = int(part_of_slot[-1]) + 1
+    reached = np.zeros((*token_slots.shape[:-1], parts), dtype=bool)
+    np.put_along_axis(reached, part_of_slot[token_slots], True, axis=-1)
+    shares: Floats = reached.mean(axis=-2)
+    return shares
+
+
+@cache
+def _miss_power(experts: int, top_k: int, size: int, groups: int, top_groups: int) -> float:
+    miss = even_miss(experts, top_k, size, groups, top_groups)
+    return math.log(max(miss, 1e-30)) / (size * math.log1p(-min(top_k / experts, 1 - 1e-7)))
+
+
+def even_miss(experts: int, top_k: int, size: int, groups: int = 1, top_groups: int = 1) -> float:
+    """The chance that a token chooses none of `size` neighbouring experts, when all are equally good."""
+    width = experts // groups
+    if top_groups >= min(groups, top_k) or experts % groups or (size % width and width % size):
+        return _avoid(experts, size, top_k)
+    miss = 0.0
+    for reached, chance in enumerate(_groups_reached(experts, top_k, groups), start=1):
+        used = min(reached, top_groups)  # the router keeps the groups of the best experts
+        if size >= width:
+            miss += chance * _avoid(groups, size // width, used)
+        else:  # one pick in each group used, and the rest anywhere in them
+            within = (1 - size / width) * _avoid(used * (width - 1), size, top_k - used)
+            miss += chance * (1 - used / groups * (1 - within))
+    return miss
+
+
+def _avoid(population: int, marked: int, picks: int) -> float:
+    return math.comb(max(population - marked, 0), picks) / max(math.comb(population, picks), 1)
+
+
+def _groups_reached(experts: int, top_k: int, groups: int) -> list[float]:
+    """With no limit, the chances that the top k lie in exactly 1, 2, ... groups."""
+    width = experts // groups
+
+    def ways(j: int) -> int:
+        return sum((-1) ** i * math.comb(j, i) * math.comb((j - i) * width, top_k) for i in range(j + 1))
+
+    return [
+        math.comb(groups, j) * ways(j) / math.comb(experts, top_k) for j in range(1, min(groups, top_k) + 1)
+    ]

@@ -1,0 +1,104 @@
+"""A trace, fitted to a scenario's layers, micro-batches and senders."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.routing.synthetic import Floats
+from sim.spec.errors import ScenarioError
+from sim.spec.scenario import Scenario
+from sim.spec.trace import Trace
+
+
+def plans_placement(scenario: Scenario) -> bool:
+    return scenario.routing.placement == "balanced" or scenario.routing.redundant_experts > 0
+
+
+def replayed_steps(scenario: Scenario) -> list[int]:
+    """Indices into the trace. A planned placement needs an earlier step to learn from."""
+    trace, wanted = scenario.inputs.trace, scenario.routing.trace_steps
+    if trace is None:
+        return [0]
+    if not wanted:
+        return list(range(len(trace.steps)))[plans_placement(scenario) and len(trace.steps) > 1 :]
+    if absent := set(wanted) - set(trace.steps):
+        held = ", ".join(map(str, trace.steps[:12]))
+        raise ScenarioError(f"routing.trace_steps: the trace has no step {min(absent)}; it has {held}")
+    return [trace.steps.index(step) for step in wanted]
+
+
+@dataclass(frozen=True)
+class Replay:
+    scenario: Scenario
+    trace: Trace
+    step: int
+
+    def shares(self, layer: int) -> Floats:
+        """[micro-batch or 1, sender or 1, expert], summing to 1 over experts."""
+        counts = self.trace.counts[self.step, :, self._recorded(layer)].astype(np.float64)
+        counts = _resampled(self._in_order(counts), self._senders if counts.shape[1] > 1 else 1)
+        # A sender or micro-batch that recorded nothing routes as the rest of the layer does.
+        overall = self.trace.counts[self.step, :, self._recorded(layer)].sum(axis=(0, 1)) + 1e-30
+        counts = np.where(counts.any(axis=2, keepdims=True), counts, overall)
+        shares: Floats = counts / counts.sum(axis=2, keepdims=True)
+        return shares
+
+    def token_experts(self, layer: int) -> NDArray[np.integer] | None:
+        """[micro-batch or 1, recorded sender, token, k]."""
+        ids = self.trace.token_experts
+        return None if ids is None else ids[self.step, : self.scenario.micro_batches, self._recorded(layer)]
+
+    def for_scenario(self, recorded: Floats) -> Floats:
+        """A [micro-batch, sender, ...] mean of the trace's, as the scenario's senders see it."""
+        return _resampled(self._in_order(recorded), self._senders if recorded.shape[1] > 1 else 1)
+
+    def history(self, layer: int) -> Floats:
+        """[expert]: what a planner knows, which is the earlier steps or, for the first, that step."""
+        counts = self.trace.counts[: max(self.step, 1), :, self._recorded(layer)].sum(
+            axis=(1, 2), dtype=np.float64
+        )
+        known: Floats = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-30)).mean(axis=0)
+        return known
+
+    def notes(self) -> list[str]:
+        _, batches, layers, senders, _ = self.trace.counts.shape
+        wanted_layers, wanted_batches = len(self.scenario.model.moe_layers), self.scenario.micro_batches
+        notes = list(self.trace.notes)
+        if layers < wanted_layers:
+            notes.append(
+                f"The trace's {layers} layers repeat in order over the model's {wanted_layers} MoE layers."
+            )
+        if batches < wanted_batches:
+            notes.append(
+                f"The trace's {batches} micro-batches repeat in order over the step's {wanted_batches}."
+            )
+        if batches > wanted_batches:
+            notes.append(f"The step takes the first {wanted_batches} of the trace's {batches} micro-batches.")
+        if senders not in (1, self._senders):
+            notes.append(f"The trace's {senders} senders are spread evenly over groups of {self._senders}.")
+        return notes
+
+    @property
+    def _senders(self) -> int:
+        return self.scenario.layout.ep * self.scenario.layout.etp
+
+    def _recorded(self, layer: int) -> int:
+        return self.scenario.model.moe_layers.index(layer) % len(self.trace.layers)
+
+    def _in_order(self, recorded: Floats) -> Floats:
+        return (
+            recorded
+            if len(recorded) == 1
+            else recorded[np.arange(self.scenario.micro_batches) % len(recorded)]
+        )
+
+
+def _resampled(values: Floats, senders: int) -> Floats:
+    """Each new sender takes the mean of the stretch of recorded ones that it covers."""
+    recorded = values.shape[1]
+    if recorded == senders:
+        return values
+    old, new = np.arange(recorded + 1) / recorded, np.arange(senders + 1) / senders
+    overlap = np.minimum(new[1:, None], old[1:]) - np.maximum(new[:-1, None], old[:-1])
+    return senders * np.maximum(overlap, 0) @ values
