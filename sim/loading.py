@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sim.formats import huggingface
 from sim.spec import documents, rules
 from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document, Resolver, merge
@@ -57,7 +58,13 @@ def resolve(
 
 
 def _read_section(kind: str, path: Path) -> Document:
-    return documents.read_mapping(path)
+    document = documents.read_mapping(path)
+    if not huggingface.is_config(document):
+        return document
+    if kind != "model":
+        way_out = f"name it in a scenario as 'model: {path.name}', beside cluster and training"
+        raise ScenarioError(f"{path}: a Hugging Face config is a model, not a {kind}; {way_out}")
+    return huggingface.model_from_config(document, path)
 
 
 RESOLVER = Resolver(_read_section)
@@ -69,9 +76,28 @@ def _build(document: Document, previous: Scenario | None) -> Scenario:
         default = RESOLVER.lay_over({}, DEFAULT_SOFTWARE, Path.cwd(), "software")
         document = document | {"software": merge(default, software)}
     inputs = Inputs(document)
-    scenario = validate(Scenario, document).with_inputs(inputs)
+    scenario = _with_slurm_shape(validate(Scenario, document), document, previous).with_inputs(inputs)
     rules.check(scenario)
     return scenario.with_inputs(_with_files(scenario, inputs, previous))
+
+
+def _with_slurm_shape(scenario: Scenario, document: Document, previous: Scenario | None) -> Scenario:
+    cluster, written = scenario.cluster, document["cluster"]
+    if not cluster.slurm:
+        if cluster.devices_per_node:
+            raise ScenarioError(
+                "cluster.devices_per_node: belongs to cluster.slurm; set scale_up.size instead"
+            )
+        return scenario
+    if previous and previous.inputs.document["cluster"] == written:
+        return scenario.model_copy(update={"cluster": previous.cluster})
+    from sim.formats.slurm import fabric_shape
+
+    shape = fabric_shape(Path(cluster.slurm), cluster)
+    for key, value in shape.get("scale_out", {}).items():
+        if (written.get("scale_out") or {}).get(key) not in (None, value):
+            raise ScenarioError(f"cluster.scale_out.{key}: {cluster.slurm} makes it {value}; set it to null")
+    return validate(Scenario, merge(document, {"cluster": shape}))
 
 
 def _with_files(scenario: Scenario, inputs: Inputs, previous: Scenario | None) -> Inputs:

@@ -38,11 +38,17 @@ class Cluster(Section):
     scale_up: ScaleUp
     scale_out: ScaleOut
     graph: str | None = Field(None, description="A networkx file that replaces both fabrics")
+    slurm: str | None = Field(None, description="A Slurm topology.conf that gives the fabrics their shape")
+    devices_per_node: Count | None = Field(None, description="In each node of the Slurm topology")
     slow_devices: dict[CountOrZero, Factor] = Field(default_factory=dict)
     slow_links: tuple[SlowLink, ...] = ()
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if "graph" in data and "slurm" in data:
+            raise ValueError("give either 'graph' or 'slurm'; set the other to null")
+        if str(data.get("graph")).lower().endswith(".conf"):
+            data["slurm"] = data.pop("graph")
         device = data.get("device")
         for key, generic in GENERIC_FABRICS.items():
             layers = [generic, device.get(key) if isinstance(device, dict) else None, data.get(key, {})]

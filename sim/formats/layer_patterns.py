@@ -1,0 +1,23 @@
+"""A choice for each layer, as the shortest keys of a model."""
+
+from collections.abc import Sequence
+
+from sim.spec.resolve import Document
+
+
+def dense_layer_keys(is_moe: Sequence[bool]) -> Document:
+    """Of `model.moe`. At least one layer has experts."""
+    leading = is_moe.index(True)
+    later = [layer for layer in range(leading, len(is_moe)) if not is_moe[layer]]
+    return {key: value for key, value in {"dense_layers": leading, "dense_at": later}.items() if value}
+
+
+def window_section(size: int, is_windowed: Sequence[bool]) -> Document | None:
+    full = [layer for layer, windowed in enumerate(is_windowed) if not windowed]
+    if len(full) == len(is_windowed):
+        return None
+    if not full:
+        return {"size": size}
+    if full == list(range(full[0], len(is_windowed), full[0] + 1)):
+        return {"size": size, "full_every": full[0] + 1}
+    return {"size": size, "full_at": full}

@@ -1,0 +1,52 @@
+"""A pipeline order in the CSV format of torch.distributed.pipelining."""
+
+import csv
+import re
+from pathlib import Path
+
+from sim.formats.plain_text import read_text
+from sim.spec.errors import ScenarioError
+
+_ACTION = r"(\d{1,9})([FBIW])(\d{1,9})"
+_COMPUTE = re.compile(rf"{_ACTION}|\({_ACTION};{_ACTION}\)OVERLAP_F_B|{_ACTION}&{_ACTION}")
+_IMPLIED = re.compile(r"\d+(?:(?:SEND|RECV)_[FB]\d+|UNSHARD|RESHARD|REDUCE_GRAD)")
+_LABEL = re.compile(r"RANK\d+:?")
+
+
+def read_order(path: Path) -> tuple[tuple[str, ...], ...]:
+    """A row for each rank, of cells such as 0F3, 1B2, 1I2, 1W2 or, for an overlapped pair, 0F3&7B1."""
+    rows = []
+    for number, line in enumerate(read_text(path).upper().split("\n"), start=1):
+        if line.lstrip().startswith("#"):
+            continue
+        try:
+            cells = [
+                cell for cell in _cells(line) if not (_IMPLIED.fullmatch(cell) or _LABEL.fullmatch(cell))
+            ]
+            if cells:
+                rows.append(tuple(map(_normalise, cells)))
+        except (ValueError, csv.Error) as error:
+            raise ScenarioError(f"{path}, line {number}: {error}") from None
+    if not rows:
+        raise ScenarioError(f"{path}: no actions; write a row for each rank, as in 0F0,0F1,0B0,0B1")
+    return tuple(rows)
+
+
+def _cells(line: str) -> list[str]:
+    """Tabs and semicolons separate cells too, but for the semicolon inside a pair."""
+    commas = re.sub(r"\t|;(?![^(),;]*\))", ",", line)
+    return [cell for written in next(csv.reader([commas.replace(" ", "")]), []) if (cell := written.strip())]
+
+
+def _normalise(cell: str) -> str:
+    match = _COMPUTE.fullmatch(cell)
+    if not match:
+        example = "stage, F, B, I or W, and micro-batch, as in 0F3 or (0F3;7B1)OVERLAP_F_B"
+        raise ValueError(f"'{cell[:40]}' is no action; the file has no header, and a cell holds {example}")
+    parts = [part for part in match.groups() if part]
+    actions = sorted(
+        zip(parts[::3], parts[1::3], parts[2::3], strict=True), key=lambda action: action[1] != "F"
+    )
+    if len(actions) == 2 and actions[0][1] + actions[1][1] not in ("FB", "FI"):
+        raise ValueError(f"'{cell}' must pair one forward with one backward")
+    return "&".join(f"{int(stage)}{kind}{int(batch)}" for stage, kind, batch in actions)

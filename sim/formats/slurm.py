@@ -1,0 +1,224 @@
+"""Slurm's topology.conf as the shape of a fabric. Bandwidths stay the scenario's."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import networkx as nx
+
+from sim.formats.plain_text import read_text
+from sim.spec.cluster import Cluster
+from sim.spec.errors import ScenarioError, suggestion
+from sim.spec.resolve import Document
+
+MOST_NAMES = 2**20
+_KEYS = ("switchname", "switches", "nodes", "linkspeed", "blockname", "blocksizes")
+_LARGEST_SERVER, _RACK_NODE = 16, 4  # a larger scale-up domain is a rack, of four-device nodes
+
+
+@dataclass(frozen=True)
+class _Topology:
+    nodes: dict[str, list[str]]  # of each leaf switch or block, in the file's order
+    children: dict[str, list[str]]  # of each switch above the leaves
+    is_block: bool
+    block_sizes: list[int]
+
+
+def fabric_shape(path: Path, cluster: Cluster) -> Document:
+    """The keys of `cluster` that the file decides. The job takes nodes in the file's order."""
+    text, domain = read_text(path), cluster.scale_up.size
+    per_node = cluster.devices_per_node or (domain if domain <= _LARGEST_SERVER else _RACK_NODE)
+    try:
+        topology, needed = _parse(text), math.ceil(cluster.devices / per_node)
+        counts = _node_counts(topology)
+        if sum(counts.values()) < needed:
+            raise ValueError(f"it has {sum(counts.values())} nodes, but {_need(cluster, per_node)}")
+        if topology.is_block and per_node < domain:
+            shape = {"scale_up": {"size": _nodes_per_block(counts, needed) * per_node}}
+        else:
+            pods = (
+                _block_pods(topology, counts) if topology.is_block else _tree_pods(topology, counts, needed)
+            )
+            shape = {"scale_out": _tiers(pods, counts, per_node, domain)}
+    except ValueError as error:
+        raise ScenarioError(f"{path}: {error}") from None
+    return shape | {"devices_per_node": per_node}
+
+
+def _need(cluster: Cluster, per_node: int) -> str:
+    need = f"{cluster.devices} devices at {per_node} a node need {math.ceil(cluster.devices / per_node)}"
+    return f"{need}; lower cluster.devices or set cluster.devices_per_node"
+
+
+def _node_counts(topology: _Topology) -> dict[str, int]:
+    """A node that hangs on several leaves, one for each rail, counts at the first."""
+    seen: set[str] = set()
+    counts = {}
+    for leaf, nodes in topology.nodes.items():
+        if topology.is_block and (twice := seen.intersection(nodes)):
+            raise ValueError(f"node {min(twice)} is in two blocks; keep it in one")
+        if fresh := set(nodes) - seen:
+            counts[leaf] = len(fresh)
+            seen |= fresh
+    return counts
+
+
+def _nodes_per_block(counts: dict[str, int], needed: int) -> int:
+    """Domains are all of one size: the largest at which enough blocks hold the job."""
+    for blocks, size in enumerate(sorted(counts.values(), reverse=True), start=1):
+        if blocks * size >= needed:
+            return size
+    raise ValueError(f"no blocks of one size hold {needed} nodes; lower cluster.devices")
+
+
+def _block_pods(topology: _Topology, counts: dict[str, int]) -> list[list[str]]:
+    blocks, sizes = list(counts), topology.block_sizes
+    each = sizes[1] // sizes[0] if len(sizes) > 1 else len(blocks)
+    return [blocks[first : first + each] for first in range(0, len(blocks), each)]
+
+
+def _tree_pods(topology: _Topology, counts: dict[str, int], needed: int) -> list[list[str]]:
+    """The leaves of the first fabric that holds the job, grouped by the switches just above them."""
+    uplinks = [(parent, child) for parent, children in topology.children.items() for child in children]
+    if unknown := [
+        child for _, child in uplinks if child not in topology.nodes and child not in topology.children
+    ]:
+        raise ValueError(f"switch {unknown[0]} has no line; add SwitchName={unknown[0]} or correct the name")
+    if not nx.is_directed_acyclic_graph(nx.DiGraph(uplinks)):
+        raise ValueError(
+            f"switch {nx.find_cycle(nx.DiGraph(uplinks))[0][0]} lies below itself; break the loop"
+        )
+    fabrics = _joined(list(counts), uplinks)
+    sizes = [sum(counts[leaf] for leaf in leaves) for leaves in fabrics]
+    for leaves, size in zip(fabrics, sizes, strict=True):
+        if size >= needed:
+            return _joined(leaves, [link for link in uplinks if link[1] in topology.nodes])
+    names = ", ".join(
+        f"{size} nodes with {leaves[0]}" for leaves, size in zip(fabrics[:6], sizes, strict=False)
+    )
+    way_out = "add a switch above them or lower cluster.devices"
+    raise ValueError(f"the job's {needed} nodes would span unconnected fabrics ({names}); {way_out}")
+
+
+def _joined(leaves: list[str], links: list[tuple[str, str]]) -> list[list[str]]:
+    parts = nx.utils.UnionFind(leaves)
+    for ends in links:
+        parts.union(*ends)
+    groups: dict[str, list[str]] = {}
+    for leaf in leaves:
+        groups.setdefault(parts[leaf], []).append(leaf)
+    return list(groups.values())
+
+
+def _tiers(pods: list[list[str]], counts: dict[str, int], per_node: int, domain: int) -> Document:
+    """A scenario counts a leaf's scale-up domains as its nodes."""
+    leaves = list(itertools.chain.from_iterable(pods))
+    for leaf in leaves:
+        if counts[leaf] * per_node % domain:
+            holds = f"{leaf} holds {counts[leaf]} nodes of {per_node} devices"
+            way_out = "set cluster.scale_up.size or cluster.devices_per_node"
+            raise ValueError(f"{holds}, which are no whole scale-up domains of {domain}; {way_out}")
+    return {
+        "nodes_per_leaf": _one_or_each([counts[leaf] * per_node // domain for leaf in leaves]),
+        "leaves_per_pod": _one_or_each([len(pod) for pod in pods]) if len(pods) > 1 else None,
+    }
+
+
+def _one_or_each(counts: list[int]) -> int | list[int]:
+    return counts[0] if len(set(counts)) == 1 else counts
+
+
+def _parse(text: str) -> _Topology:
+    nodes: dict[str, list[str]] = {}
+    children: dict[str, list[str]] = {}
+    kinds, block_sizes, room = set[str](), list[int](), MOST_NAMES
+    for number, line in _lines(text):
+        try:
+            keys = _keys(line)
+            if "blocksizes" in keys:
+                block_sizes = _block_sizes(keys["blocksizes"])
+            if keys.keys() == {"blocksizes"}:
+                continue
+            name = _name(keys)
+            if name in nodes or name in children:
+                raise ValueError(f"{name} is defined twice; keep one line")
+            members = expand_hosts(keys.get("nodes", keys.get("switches", "")), room)
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+        (children if "switches" in keys else nodes)[name] = members
+        kinds |= keys.keys() & {"switchname", "blockname"}
+        room -= len(members)
+    if len(kinds) != 1:
+        raise ValueError("expected either SwitchName= lines or BlockName= lines")
+    return _Topology(nodes, children, "blockname" in kinds, block_sizes)
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    held: list[str] = []
+    for number, written in enumerate([*text.split("\n"), ""], start=1):
+        line = written.partition("#")[0].strip()
+        held.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if whole := "".join(held):
+                yield number, whole
+            held = []
+
+
+def _keys(line: str) -> dict[str, str]:
+    keys = {}
+    for pair in re.sub(r" ?([=,]) ?", r"\1", " ".join(line.replace('"', "").split())).split():
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise ValueError(f"expected Key=value, as in SwitchName=s0 Nodes=gpu[01-08], not '{pair[:40]}'")
+        if key.lower() not in _KEYS:
+            raise ValueError(f"'{key[:40]}' is no key of a tree or block topology; {suggestion(key, _KEYS)}")
+        if key.lower() in keys:
+            raise ValueError(f"{key} is repeated; give each switch or block its own line")
+        keys[key.lower()] = value
+    return keys
+
+
+def _name(keys: dict[str, str]) -> str:
+    if keys.get("switchname") and ("nodes" in keys) != ("switches" in keys):
+        return keys["switchname"]
+    if keys.get("blockname") and "switches" not in keys:
+        return keys["blockname"]
+    raise ValueError("expected SwitchName= with either Nodes= or Switches=, or BlockName= with Nodes=")
+
+
+def _block_sizes(text: str) -> list[int]:
+    sizes = [int(size) if size.isdecimal() else 0 for size in text.split(",")]
+    if 0 in sizes or any(larger % smaller for smaller, larger in itertools.pairwise(sizes)):
+        raise ValueError(f"BlockSizes={text[:40]} must list counts, each a multiple of the one before")
+    return sizes
+
+
+def expand_hosts(text: str, most: int = MOST_NAMES) -> list[str]:
+    """The names of a host list such as gpu[01-08,12],login; counted before they are written out."""
+    if not re.fullmatch(r"(?:[^\[\]]|\[\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*\])*", text):
+        raise ValueError(f"'{text[:40]}' is no host list; write as in gpu[01-08,12]")
+    names: list[str] = []
+    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
+        parts = re.split(r"[\[\]]", pattern)  # text and ranges in turn
+        ranges = [_ranges(part) for part in parts[1::2]]
+        count = math.prod(sum(numbers.stop - numbers.start for numbers, _ in each) for each in ranges)
+        if len(names) + count > most:
+            raise ValueError(f"more names than the limit of {MOST_NAMES:,}")
+        choices = [[part] for part in parts]
+        choices[1::2] = [[str(n).zfill(width) for numbers, width in each for n in numbers] for each in ranges]
+        names += map("".join, itertools.product(*choices))
+    return names
+
+
+def _ranges(text: str) -> list[tuple[range, int]]:
+    """Each with the width that its numbers are padded to."""
+    ranges = []
+    for span in text.split(","):
+        first, _, last = span.partition("-")
+        if int(last or first) < int(first):
+            raise ValueError(f"the range [{span}] runs backwards; write [{last}-{first}]")
+        ranges.append((range(int(first), int(last or first) + 1), len(first)))
+    return ranges
