@@ -1,0 +1,90 @@
+"""Megatron's flags with their values, from a script or from a log."""
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from sim.formats.megatron import unknowns
+from sim.spec.errors import ScenarioError, either
+from sim.spec.resolve import Document
+
+T = TypeVar("T")
+BEFORE_FLAGS = ""  # the name under which the words before the first flag are kept
+SETTING = "# stepsim: "  # starts a comment with a KEY=VALUE that no flag carries
+
+
+class Unknown(Exception):
+    """The file does not give a value. The message says why."""
+
+
+@dataclass
+class Flags:
+    values: dict[str, list[str]]  # by name without the dashes; a switch has no values
+    read: set[str] = field(default_factory=set)
+    valued: set[str] = field(default_factory=set)  # those of the flags read that are no switches
+
+    @classmethod
+    def from_words(cls, words: Iterable[str]) -> "Flags":
+        """The last of a repeated flag wins."""
+        current: list[str] = []
+        values = {BEFORE_FLAGS: current}
+        parts = [whole.split() if whole.startswith("--") else [whole] for whole in words]  # "--flag value"
+        for word in itertools.chain.from_iterable(parts):
+            if match := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word, re.DOTALL):
+                current = values[match[1].replace("_", "-")] = [] if match[2] is None else [match[2]]
+            else:
+                current.append(word)
+        return cls(values)
+
+    def on(self, *names: str) -> bool:
+        self.read.update(names)
+        return any(name in self.values for name in names)
+
+    def words(self, name: str) -> list[str]:
+        """An unset variable after the first value is taken to be empty."""
+        if not self.on(name):
+            return []
+        self.valued.add(name)
+        if not (values := self.values[name]):
+            raise Unknown(f"--{name} has no value")
+        if marks := unknowns.marks(values[0]):
+            raise Unknown(f"--{name} depends on {unknowns.shown(marks)}")
+        return [value.strip("'\" ") for value in values if not unknowns.marks(value)]
+
+    def text(self, name: str, default: str = "") -> str:
+        return self.words(name)[0] if self.on(name) else default
+
+    def choice(self, name: str, meanings: Mapping[str, T], default: str) -> T:
+        if (value := self.text(name, default)).lower() not in meanings:
+            raise ScenarioError(f"--{name} {value} is not modelled; use {either(meanings)}")
+        return meanings[value.lower()]
+
+    def count(self, name: str, default: int | None = None, least: int = 1) -> int:
+        if not self.on(name):
+            if default is None:
+                raise Unknown(f"there is no --{name}")
+            return default
+        value = self.text(name)
+        if not re.fullmatch(r"\d[\d_]{0,17}", value) or int(value.replace("_", "")) < least:
+            raise ScenarioError(f"--{name} must be a whole number from {least}, not '{value[:40]}'")
+        return int(value.replace("_", ""))
+
+    def number(self, name: str, default: float) -> float:
+        try:
+            return float(self.text(name, str(default)))
+        except ValueError:
+            raise ScenarioError(f"--{name} must be a number, not '{self.text(name)[:40]}'") from None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One start of Megatron."""
+
+    flags: Flags
+    devices: int | None = None
+    notes: tuple[str, ...] = ()
+    measured: Document | None = None  # as in a file of runs
+    settings: Document = field(default_factory=dict)  # dotted scenario keys that have no flag
+    lists_defaults: bool = False  # a log prints every argument, set or not

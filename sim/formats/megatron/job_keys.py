@@ -1,0 +1,214 @@
+"""The sections other than `model`, from Megatron's flags and defaults."""
+
+from typing import get_args
+
+from sim.formats.megatron.flags import Flags, Unknown
+from sim.formats.megatron.model_keys import Keys, is_gated
+from sim.formats.megatron.stages import pipeline_ranks, stage_layers
+from sim.spec import documents, presets
+from sim.spec.resolve import Document
+from sim.spec.training import Recomputable
+
+PP_BEFORE_DP = "tp-cp-ep-pp-dp"
+CP_MODES = {"p2p": "ring", "a2a": "alltoall", "all_gather": "allgather", "allgather": "allgather"}
+ZERO_STAGES = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
+MOMENT_DTYPES = {"fp32": "adamw", "bf16": "adamw-bf16", "fp16": "adamw-bf16", "fp8": "adamw-8bit"}
+OVERLAP_FLAGS = {
+    "dp_grad": "overlap-grad-reduce",
+    "dp_param": "overlap-param-gather",
+    "tp": "tp-comm-overlap",
+    "ep": "overlap-moe-expert-parallel-comm",
+    "shared_expert": "moe-shared-expert-overlap",
+}
+_DEGREES = {"tp": "tensor-model", "pp": "pipeline-model", "cp": "context", "ep": "expert-model"}
+
+
+def fusion_flags(gated: bool) -> dict[str, str]:
+    """A flag that starts with no- turns its fusion off; the others turn theirs on."""
+    return {
+        "activation": "no-bias-swiglu-fusion" if gated else "no-bias-gelu-fusion",
+        "rope": "no-rope-fusion",
+        "softmax": "no-masked-softmax-fusion",
+        "residual": "no-bias-dropout-fusion",
+        "accumulation": "no-gradient-accumulation-fusion",
+        "router": "moe-router-fusion",
+        "permute": "moe-permute-fusion",
+        "loss": "cross-entropy-loss-fusion",
+    }
+
+
+def software_preset(name: str) -> Document:
+    return documents.read_mapping(presets.FOLDERS["software"] / f"{name}.yaml")
+
+
+def job_keys(flags: Flags, devices: int | None) -> Keys:
+    keys: Keys = {
+        "cluster.device": lambda: _unknown("Megatron's flags do not name the device"),
+        "cluster.devices": lambda: devices or _unknown("no launcher line gives the number of devices"),
+        "layout.tp": lambda: _degree(flags, "tp"),
+        "layout.pp": lambda: _degree(flags, "pp"),
+        "layout.vpp": lambda: _vpp(flags),
+        "layout.cp": lambda: _degree(flags, "cp"),
+        "layout.stage_layers": lambda: _uneven_stages(flags),
+        "layout.zero": lambda: _zero(flags),
+        "layout.sequence_parallel": lambda: flags.on("sequence-parallel") and _degree(flags, "tp") > 1,
+        "layout.cp_mode": lambda: _cp_mode(flags),
+        "layout.order": lambda: PP_BEFORE_DP if flags.on("use-tp-pp-dp-mapping") else None,
+        "layout.partition_activations": lambda: _partitions_activations(flags) or None,
+        "training.seq_len": lambda: _seq_len(flags),
+        "training.global_batch": lambda: _global_batch(flags, devices),
+        "training.micro_batch": lambda: flags.count("micro-batch-size"),
+        "training.precision": lambda: _precision(flags),
+        "training.grad_dtype": lambda: _grad_dtype(flags),
+        "training.optimizer": lambda: _optimizer(flags),
+        "training.recompute": lambda: _recompute(flags),
+        "training.tokens": lambda: _tokens(flags, devices),
+        "software.base": lambda: _software(flags),
+        "software.attention": lambda: _attention(flags),
+        "software.overlap": lambda: _overlap(flags),
+        "software.fused": lambda: _fused(flags),
+        "software.cuda_graphs": lambda: _cuda_graphs(flags),
+        "software.clip_gradients": lambda: flags.number("clip-grad", 1) > 0,
+    }
+    return keys | (_expert_keys(flags) if flags.values.get("num-experts", ["0"]) != ["0"] else {})
+
+
+def _expert_keys(flags: Flags) -> Keys:
+    capped = flags.on("moe-expert-capacity-factor")
+    return {
+        "layout.ep": lambda: _degree(flags, "ep"),
+        "layout.etp": lambda: flags.count("expert-tensor-parallel-size", 0) or _degree(flags, "tp"),
+        "routing.load": lambda: "balanced" if flags.on("moe-router-force-load-balancing") else "typical",
+        "routing.capacity_factor": lambda: max(flags.number("moe-expert-capacity-factor", 0), 0) or None,
+        "routing.pad": lambda: (flags.on("moe-pad-expert-input-to-capacity") and capped) or None,
+        "software.dispatcher": lambda: _dispatcher(flags),
+        "software.dispatch_dtype": lambda: "fp8" if "fp8" in flags.text("moe-dispatch-fwd-dtype") else None,
+        "software.grouped_gemm": lambda: flags.on("moe-grouped-gemm"),
+    }
+
+
+def _unknown(reason: str) -> int:
+    raise Unknown(reason)
+
+
+def _degree(flags: Flags, axis: str) -> int:
+    return flags.count(f"{_DEGREES[axis]}-parallel-size", 1)
+
+
+def _vpp(flags: Flags) -> int:
+    return len(stage_layers(flags)) // pipeline_ranks(flags) if pipeline_ranks(flags) > 1 else 1
+
+
+def _uneven_stages(flags: Flags) -> list[int] | None:
+    stages = stage_layers(flags)
+    return stages if len(set(stages)) > 1 and pipeline_ranks(flags) > 1 else None
+
+
+def _zero(flags: Flags) -> int:
+    if flags.on("use-megatron-fsdp", "use-custom-fsdp"):
+        return flags.choice("data-parallel-sharding-strategy", ZERO_STAGES, "optim_grads_params")
+    return 3 if flags.on("use-torch-fsdp2") else int(flags.on("use-distributed-optimizer"))
+
+
+def _cp_mode(flags: Flags) -> str | None:
+    return CP_MODES.get(flags.text("cp-comm-type", "p2p"), "ring") if _degree(flags, "cp") > 1 else None
+
+
+def _partitions_activations(flags: Flags) -> bool:
+    return flags.on("distribute-saved-activations") and _recompute(flags) == "full"
+
+
+def _seq_len(flags: Flags) -> int:
+    return flags.count("seq-length", flags.count("encoder-seq-length", 0) or None)
+
+
+def _global_batch(flags: Flags, devices: int | None) -> int:
+    if flags.on("global-batch-size") or not devices:
+        return flags.count("global-batch-size")
+    replica = _degree(flags, "tp") * _degree(flags, "cp") * _degree(flags, "pp")
+    return flags.count("micro-batch-size") * max(1, devices // replica)
+
+
+def _precision(flags: Flags) -> str:
+    if flags.on("fp8-format", "fp8-hybrid", "fp8-e4m3", "fp4-format"):
+        return "fp8"
+    return next((dtype for dtype in ("bf16", "fp16") if flags.on(dtype)), "fp32")
+
+
+def _grad_dtype(flags: Flags) -> str:
+    in_fp32, in_bf16 = flags.on("accumulate-allreduce-grads-in-fp32"), flags.on("grad-reduce-in-bf16")
+    if flags.on("bf16") and not in_fp32 and (in_bf16 or flags.text("main-grads-dtype") == "bf16"):
+        return "bf16"
+    return "fp16" if flags.on("fp16") and not in_fp32 else "fp32"
+
+
+def _optimizer(flags: Flags) -> str:
+    if flags.text("optimizer") == "sgd":
+        return "sgd-momentum"
+    precision_aware = flags.on("use-precision-aware-optimizer")
+    return flags.choice("exp-avg-dtype", MOMENT_DTYPES, "fp32") if precision_aware else "adamw"
+
+
+def _recompute(flags: Flags) -> str | list[str]:
+    granularity = flags.choice(
+        "recompute-granularity", {key: key for key in ("none", "selective", "full")}, "none"
+    )
+    if granularity == "full" or flags.on("checkpoint-activations", "activations-checkpoint-method"):
+        return "full"
+    modules = ["moe"] if flags.on("moe-layer-recompute") else []
+    if flags.on("recompute-activations") or granularity == "selective":
+        modules += flags.words("recompute-modules") or ["core_attn"]
+    known = sorted(set(modules) & set(get_args(Recomputable)))
+    return "selective" if known == ["core_attn"] else known or "none"
+
+
+def _tokens(flags: Flags, devices: int | None) -> int | None:
+    """Only the time to train needs it, so it is never asked for."""
+    try:
+        samples = flags.count("train-samples", 0, least=0)
+        samples = samples or flags.count("train-iters", 0, least=0) * _global_batch(flags, devices)
+        return samples * _seq_len(flags) or None
+    except Unknown:
+        return None
+
+
+def _software(flags: Flags) -> str:
+    return "megatron-2022" if flags.text("transformer-impl") == "local" else "megatron-core"
+
+
+def _attention(flags: Flags) -> str:
+    backend = flags.text("attention-backend")
+    unfused = not flags.on("use-flash-attn") and _software(flags) == "megatron-2022"
+    return "naive" if unfused or backend in ("unfused", "local") else "flash"
+
+
+def _overlap(flags: Flags) -> list[str]:
+    kinds = {kind for kind, flag in OVERLAP_FLAGS.items() if flags.on(flag)}
+    if flags.on("use-torch-fsdp2"):
+        kinds |= {"dp_grad", "dp_param"}
+    if not flags.on("no-overlap-p2p-communication") and _vpp(flags) > 1:
+        kinds.add("pp")
+    return sorted(kinds)
+
+
+def _fused(flags: Flags) -> list[str]:
+    by_flag = fusion_flags(is_gated(flags))
+    always = [fusion for fusion in software_preset(_software(flags))["fused"] if fusion not in by_flag]
+    return always + [fusion for fusion, flag in by_flag.items() if flags.on(flag) != flag.startswith("no-")]
+
+
+def _cuda_graphs(flags: Flags) -> str:
+    implementation = flags.text("cuda-graph-impl", "none")
+    if not flags.on("enable-cuda-graph", "external-cuda-graph") and implementation == "none":
+        return "none"
+    scopes = [implementation, *flags.words("cuda-graph-scope"), *flags.words("cuda-graph-modules")]
+    return "full" if "full_iteration" in scopes else "partial"
+
+
+def _dispatcher(flags: Flags) -> str:
+    kinds = {"allgather": "allgather", "alltoall": "alltoall", "alltoall_seq": "alltoall", "flex": "flex"}
+    kind = flags.choice("moe-token-dispatcher-type", kinds, "allgather")
+    if kind != "flex":
+        return kind
+    hybrid = not flags.on("moe-enable-deepep") and flags.text("moe-flex-dispatcher-backend") == "hybridep"
+    return "hybridep" if hybrid else "deepep"

@@ -1,0 +1,92 @@
+"""A training log: its arguments block, step times and memory."""
+
+import re
+import statistics
+
+from sim.formats.megatron.flags import Flags, Launch
+from sim.spec.errors import ScenarioError
+from sim.spec.resolve import Document
+
+_START, _END = "--- arguments ---", "end of arguments"
+_ROW = re.compile(r"(?<!\w)(?:(\w+) \.+ |(\w{48,})  )(.*)")
+_STEP = re.compile(
+    r"elapsed time per iteration \(ms\): *(\d{1,12}\.?\d*)(?:.{0,400}?global batch size: *(\d{1,12}))?"
+)
+_PADDED_VOCAB = re.compile(r"padded vocab \(size: \d+\) with \d+ dummy tokens \(new size: (\d+)\)")
+_MEMORY = {"peak_memory_bytes": "max allocated", "reserved_memory_bytes": "max reserved"}
+_FLAG_OF = {
+    "fp8": "fp8-format",
+    "fp4": "fp4-format",
+    "num_moe_experts": "num-experts",
+    "virtual_pipeline_model_parallel_size": "num-virtual-stages-per-pipeline-rank",
+    "microbatch_group_size_per_vp_stage": "microbatch-group-size-per-virtual-pipeline-stage",
+}
+_FLAG_OF_FALSE = {
+    "add_bias_linear": "disable-bias-linear",
+    "add_position_embedding": "no-position-embedding",
+    "overlap_p2p_comm": "no-overlap-p2p-communication",
+    "apply_rope_fusion": "no-rope-fusion",
+    "bias_swiglu_fusion": "no-bias-swiglu-fusion",
+    "bias_gelu_fusion": "no-bias-gelu-fusion",
+    "bias_dropout_fusion": "no-bias-dropout-fusion",
+    "masked_softmax_fusion": "no-masked-softmax-fusion",
+    "gradient_accumulation_fusion": "no-gradient-accumulation-fusion",
+}
+
+
+def is_log(text: str) -> bool:
+    return _START in text
+
+
+def read_log(text: str) -> Launch:
+    """Of a job that was started again, the last start that made a step."""
+    starts = [start for start in text.split(_START)[1:] if _END in start]
+    if not starts:
+        raise ScenarioError(f"the arguments block is cut off before '{_END}'; give the whole log")
+    block, _, rest = ([start for start in starts if _STEP.search(start)] or starts)[-1].partition(_END)
+    values = _arguments(block)
+    values.setdefault("transformer-impl", ["local"])  # older than TransformerEngine
+    if padded := _PADDED_VOCAB.search(rest):
+        values["padded-vocab-size"] = [padded[1]]
+    notes = [f"The log has {len(starts)} starts; the last with steps is read."] if len(starts) > 1 else []
+    flags = Flags(values)
+    steps = _STEP.findall(rest)
+    if steps and steps[-1][1]:  # the batch may have been ramped up
+        values["global-batch-size"] = [steps[-1][1]]
+    if len(steps) == 1:
+        notes.append("The log has one step time, which includes warm-up and is too long.")
+    devices = flags.count("world-size") if flags.on("world-size") else None
+    return Launch(flags, devices, tuple(notes), _measured(steps, rest), lists_defaults=True)
+
+
+def _arguments(block: str) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for row in _ROW.finditer(block):
+        name, value = row[1] or row[2], row[3].strip()
+        if value == "False" and name in _FLAG_OF_FALSE:
+            values[_FLAG_OF_FALSE[name]] = []
+        elif value not in ("False", "None", "[]", ""):
+            values[_FLAG_OF.get(name, name.replace("_", "-"))] = _words(value)
+    return values
+
+
+def _words(value: str) -> list[str]:
+    """A value as Python prints it, as it would be typed."""
+    if value == "True":
+        return []
+    if value.startswith(("['", "[<")):
+        return re.findall(r"(?:'|<\w+\.)([\w+]+)[':]", value)
+    typed = re.sub(r"^(torch|AttnBackend)\.", "", value)
+    return [{"bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "uint8": "fp8"}.get(typed, typed)]
+
+
+def _measured(steps: list[tuple[str, str]], text: str) -> Document | None:
+    if not steps:
+        return {"oom": True} if "CUDA out of memory" in text else None
+    # The first interval holds compilation and allocation; a median also drops checkpoints and evaluation.
+    times = [float(ms) / 1e3 for ms, batch in steps[1:] or steps if batch == steps[-1][1]]
+    measured: Document = {"step_time_s": statistics.median(times)}
+    for key, label in _MEMORY.items():
+        if sizes := re.findall(rf"\| {label}: (\d{{1,12}}\.?\d*)", text):
+            measured[key] = round(max(map(float, sizes)) * 2**20)  # printed as MB, but MiB
+    return measured

@@ -1,0 +1,147 @@
+"""The `model` section from Megatron's flags and defaults."""
+
+import re
+from collections.abc import Callable
+
+from sim.formats.layer_patterns import dense_layer_keys, window_section
+from sim.formats.megatron import patterns
+from sim.formats.megatron.flags import Flags, Unknown
+from sim.spec import limits
+from sim.spec.errors import ScenarioError
+from sim.spec.resolve import Document
+
+# For each dotted key, how to work out its value. None leaves the key out.
+Keys = dict[str, Callable[[], object]]
+
+MLA_FLAGS = {
+    "kv_lora_rank": ("kv-lora-rank", 32),
+    "qk_nope_head_dim": ("qk-head-dim", 128),
+    "qk_rope_head_dim": ("qk-pos-emb-head-dim", 64),
+    "v_head_dim": ("v-head-dim", 128),
+}
+_GPT2_VOCAB = 50257
+
+
+def model_keys(flags: Flags) -> Keys:
+    biased, latent = not flags.on("disable-bias-linear"), flags.on("multi-latent-attention")
+    keys: Keys = {
+        "model.layers": lambda: layers(flags),
+        "model.hidden": lambda: flags.count("hidden-size"),
+        "model.heads": lambda: flags.count("num-attention-heads"),
+        "model.ffn_hidden": lambda: _ffn_hidden(flags),
+        "model.gated": lambda: is_gated(flags),
+        "model.vocab": lambda: _vocab(flags),
+        "model.tied_embeddings": lambda: not flags.on("untie-embeddings-and-output-weights"),
+        "model.dropout": lambda: (
+            max(flags.number(f"{at}-dropout", 0.1) for at in ("hidden", "attention")) > 0
+        ),
+        "model.norm": lambda: flags.choice(
+            "normalization", {"layernorm": "layer", "rmsnorm": "rms"}, "layernorm"
+        ),
+        # Under MLA the flag stands for the latent norms, which are always counted.
+        "model.qk_norm": lambda: (flags.on("qk-layernorm", "qk-l2-norm") and not latent) or None,
+        "model.qkv_bias": lambda: flags.on("add-qkv-bias") or biased or None,
+        "model.output_bias": lambda: biased or None,
+        "model.ffn_bias": lambda: biased or None,
+        "model.position_embeddings": lambda: _position_table(flags),
+        "model.mtp_layers": lambda: flags.count("mtp-num-layers", 0, least=0) or None,
+        "model.window": lambda: _window(flags),
+    }
+    if latent:
+        keys["model.mla"] = lambda: _mla(flags)
+    else:
+        keys["model.kv_heads"] = lambda: _kv_heads(flags)
+        keys["model.head_dim"] = lambda: flags.count("kv-channels", 0) or None
+    return keys | {"model.moe": lambda: _moe(flags)}
+
+
+def layers(flags: Flags) -> int:
+    count = flags.count("num-layers", flags.count("encoder-num-layers", 0) or None)
+    if count > limits.LAYERS:
+        raise ScenarioError(f"--num-layers {count} is past the limit of {limits.LAYERS:,}")
+    return count
+
+
+def is_gated(flags: Flags) -> bool:
+    return flags.on("swiglu", "quick-geglu")
+
+
+def _kv_heads(flags: Flags) -> int | None:
+    return flags.count("num-query-groups", 1) if flags.on("group-query-attention") else None
+
+
+def _ffn_hidden(flags: Flags) -> int:
+    if flags.on("ffn-hidden-size"):
+        return flags.count("ffn-hidden-size")
+    hidden = flags.count("hidden-size")
+    return 8 * hidden // 3 // 64 * 64 if flags.on("swiglu") else 4 * hidden
+
+
+def _vocab(flags: Flags) -> int:
+    if flags.on("padded-vocab-size"):
+        return flags.count("padded-vocab-size")
+    tokenizer = flags.text(
+        "tokenizer-type", "GPT2BPETokenizer" if flags.on("merge-file") else "its tokenizer"
+    )
+    if not flags.on("vocab-size") and tokenizer != "GPT2BPETokenizer":
+        raise Unknown(f"there is no --vocab-size; Megatron takes it from {tokenizer}")
+    step = flags.count("make-vocab-size-divisible-by", 128) * flags.count("tensor-model-parallel-size", 1)
+    return -(-flags.count("vocab-size", _GPT2_VOCAB) // step) * step
+
+
+def _position_table(flags: Flags) -> int | None:
+    learned = flags.text("position-embedding-type", "learned_absolute") == "learned_absolute"
+    if flags.on("use-rotary-position-embeddings", "no-position-embedding") or not learned:
+        return None
+    return flags.count("max-position-embeddings" if flags.on("max-position-embeddings") else "seq-length")
+
+
+def _mla(flags: Flags) -> Document:
+    widths = {key: flags.count(flag, default, least=0) for key, (flag, default) in MLA_FLAGS.items()}
+    return {"q_lora_rank": flags.count("q-lora-rank", 0) or None} | widths
+
+
+def _each_layer(flags: Flags, name: str, of_period: Callable[[int, int], bool]) -> list[bool]:
+    """From a flag that takes either a period or a list."""
+    text = "".join(flags.words(name))
+    if not text or text.isdecimal():
+        return [of_period(layer, flags.count(name, 1)) for layer in range(layers(flags))]
+    count = layers(flags)
+    try:
+        return patterns.layer_list(text, count)
+    except ValueError as error:
+        raise ScenarioError(f"--{name} {text[:40]}: {error}") from None
+
+
+def _window(flags: Flags) -> Document | None:
+    if not flags.on("window-size"):
+        return None
+    before = re.match(r"[(\[]?(-1|\d{1,12})\b", flags.text("window-size"))
+    if not before:
+        raise ScenarioError(f"--window-size must be as in 127,0, not '{flags.text('window-size')[:40]}'")
+    is_windowed = [before[1] != "-1"] * layers(flags)
+    if flags.on("window-attn-skip-freq"):
+        is_windowed = _each_layer(
+            flags, "window-attn-skip-freq", lambda layer, every: (layer + 1) % every != 0
+        )
+    return window_section(int(before[1]) + 1, is_windowed)  # a token also sees itself
+
+
+def _moe(flags: Flags) -> Document | None:
+    if not (experts := flags.count("num-experts", 0, least=0)):
+        return None
+    is_moe = _each_layer(flags, "moe-layer-freq", lambda layer, every: layer % every == 0)
+    if not any(is_moe):
+        return None
+    moe = {
+        "experts": experts,
+        "top_k": flags.count("moe-router-topk", 2),
+        "expert_hidden": flags.count("moe-ffn-hidden-size", 0) or _ffn_hidden(flags),
+    }
+    if shared := flags.count("moe-shared-expert-intermediate-size", 0, least=0):
+        moe["shared_hidden"] = shared
+    if top_groups := flags.count("moe-router-group-topk", 0):
+        moe |= {"groups": flags.count("moe-router-num-groups"), "top_groups": top_groups}
+    elif top_devices := flags.count("moe-router-topk-limited-devices", 0):
+        moe |= {"groups": flags.count("expert-model-parallel-size", 1), "top_groups": top_devices}
+    return moe | dense_layer_keys(is_moe)

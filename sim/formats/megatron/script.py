@@ -1,0 +1,103 @@
+"""The launch of Megatron that a script, or a YAML file of flags, describes."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sim.formats.megatron import unknowns, utilities
+from sim.formats.megatron.flags import SETTING, Flags, Launch
+from sim.formats.megatron.shell import Shell
+from sim.formats.megatron.words import as_array
+from sim.spec import documents
+from sim.spec.errors import ScenarioError
+
+_MODEL_FLAG = re.compile(r"--(num-layers|hidden-size|tensor-model-parallel-size|seq-length)(?![\w-])")
+_OTHER_PROGRAM = re.compile(
+    r"pretrain_(bert|t5|mamba|hybrid|vlm|retro|ict|vision\w*)\.py|(multimodal|mimo)/\w+\.py"
+)
+
+
+@dataclass
+class _Commands:
+    launches: list[tuple[int, list[str], int | None]] = field(default_factory=list)  # line, words, devices
+    loose: list[str] = field(default_factory=list)  # lines that start with a flag
+
+    def visit(self, words: list[str], shell: Shell) -> None:
+        if words[0].startswith("--"):
+            self.loose += words
+        elif any(_MODEL_FLAG.match(word) for word in words):
+            self.launches.append((shell.line, words, _devices(words, shell.words.value)))
+
+
+def read_yaml(path: Path, variables: Mapping[str, str]) -> Launch:
+    words = utilities.yaml_words(path, lambda name: variables.get(name, unknowns.unset(name)))
+    if not any(_MODEL_FLAG.match(word) for word in words):
+        raise ScenarioError(
+            "no keys such as '--num-layers:'; for other YAML dialects, import a log of the run"
+        )
+    return Launch(Flags.from_words(words))
+
+
+def read_script(path: Path, text: str, variables: Mapping[str, str], launch: int) -> Launch:
+    commands = _Commands()
+    given = {name: {"0": value} for name, value in variables.items()}
+    arguments = [variables.get(str(number), unknowns.unset(str(number))) for number in range(1, 20)]
+    last = max((number for number in range(1, 20) if str(number) in variables), default=0)
+    shell = Shell(given | {"@": as_array(arguments[:last])}, commands.visit)
+    try:
+        shell.follow_file(path)
+    except RecursionError:
+        raise ScenarioError("its statements are nested too deeply; import a log of the run") from None
+    launches = commands.launches or [_without_command(shell, commands.loose)]
+    if not 1 <= launch <= len(launches):
+        raise ScenarioError(f"there is no launch {launch}; the script has {len(launches)}")
+    line, words, devices = launches[launch - 1]
+    if other := _OTHER_PROGRAM.search(" ".join(words)):
+        raise ScenarioError(f"{other[0]} trains no GPT-style model, and stepsim models only those")
+    notes = list(dict.fromkeys(shell.notes))
+    if len(launches) > 1:
+        notes.append(f"The script has {len(launches)} launches; this is number {launch}, at line {line}.")
+    if commands.launches and commands.loose:
+        words = words + commands.loose
+        notes.append(
+            f"The line before {commands.loose[0]} does not end in a backslash; it is read as if it did."
+        )
+    return Launch(Flags.from_words(words), devices, tuple(notes), settings=_settings(text))
+
+
+def _without_command(shell: Shell, loose: list[str]) -> tuple[int, list[str], int | None]:
+    """A bare list of flags, or a file that only fills variables with them."""
+    values = [" ".join(array.values()) for array in shell.words.variables.values()]
+    words = [
+        word for value in values if re.search(r"(?<!\S)--[a-z]", value) for word in value.split()
+    ] + loose
+    if not any(_MODEL_FLAG.match(word) for word in words):
+        expected = "expected a launch script, or a log with its arguments block"
+        raise ScenarioError(
+            " ".join([f"no Megatron flags such as --num-layers; {expected}.", *shell.notes[:2]])
+        )
+    return 1, words, _devices(words, shell.words.value)
+
+
+def _devices(words: list[str], value_of: Callable[[str], str]) -> int | None:
+    """From torchrun, deepspeed or mpirun; else from Slurm's options; else from WORLD_SIZE."""
+    flags = Flags.from_words(["--np" if word == "-np" else word for word in words]).values
+
+    def first(*names: str) -> int | None:
+        texts = [(flags.get(name) or [""])[0] if name.islower() else value_of(name) for name in names]
+        return next((int(text) for text in texts if re.fullmatch(r"[1-9]\d{0,8}", text)), None)
+
+    if flags.keys() & {"nproc-per-node", "num-gpus"}:
+        each = first("nproc-per-node", "num-gpus", "SLURM_GPUS_PER_NODE")
+        nodes = first("nnodes", "num-nodes", "SLURM_NNODES") if flags.keys() & {"nnodes", "num-nodes"} else 1
+        return each * nodes if each and nodes else None
+    each, nodes = first("SLURM_NTASKS_PER_NODE", "SLURM_GPUS_PER_NODE"), first("SLURM_NNODES")
+    return first("np", "SLURM_NTASKS") or (each * nodes if each and nodes else first("WORLD_SIZE"))
+
+
+def _settings(text: str) -> dict[str, object]:
+    pairs = [
+        line.removeprefix(SETTING).partition("=") for line in text.split("\n") if line.startswith(SETTING)
+    ]
+    return {key.strip(): documents.parse(value, f"{SETTING}{key}") for key, _, value in pairs}

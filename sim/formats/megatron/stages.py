@@ -1,0 +1,67 @@
+"""How Megatron's flags split the layers over pipeline stages."""
+
+from sim.formats.megatron import patterns
+from sim.formats.megatron.flags import Flags
+from sim.formats.megatron.model_keys import layers
+from sim.spec import limits
+from sim.spec.errors import ScenarioError
+
+LAYOUT = "pipeline-model-parallel-layout"
+
+
+def pipeline_ranks(flags: Flags) -> int:
+    return flags.count("pipeline-model-parallel-size", 1)
+
+
+def stage_layers(flags: Flags) -> list[int]:
+    """The layers of each stage, in model order."""
+    total, pp = layers(flags), pipeline_ranks(flags)
+    if pp > limits.LAYERS:
+        raise ScenarioError(f"--pipeline-model-parallel-size {pp} is past the limit of {limits.LAYERS:,}")
+    if flags.on(LAYOUT):
+        return [stage.count("t") for stage in layout_stages(flags)]
+    embedding, loss = (flags.on(f"account-for-{end}-in-pipeline-split") for end in ("embedding", "loss"))
+    shares = _rank_shares(flags, total + embedding + loss, pp)
+    vpp = flags.count("num-virtual-stages-per-pipeline-rank", 0)
+    if (chunk := flags.count("num-layers-per-virtual-pipeline-stage", 0)) and not vpp:
+        vpp = _divide(shares[0], chunk, "layers of a rank", "--num-layers-per-virtual-pipeline-stage")
+    vpp = max(vpp, 1) if pp > 1 else 1
+    stages = [_divide(share, vpp, "layers of a rank", "virtual stages") for share in shares] * vpp
+    stages[0] -= embedding
+    stages[-1] -= loss
+    return stages
+
+
+def layout_stages(flags: Flags) -> list[str]:
+    text = "".join(flags.words(LAYOUT))
+    try:
+        stages = patterns.layout_stages(text)
+    except ValueError as error:
+        raise ScenarioError(f"--{LAYOUT} {text[:40]}: {error}") from None
+    for letter, count in {"t": layers(flags), "m": flags.count("mtp-num-layers", 0, least=0)}.items():
+        if (found := "".join(stages).count(letter)) != count:
+            flag = "--num-layers" if letter == "t" else "--mtp-num-layers"
+            raise ScenarioError(f"--{LAYOUT} has {found} '{letter}', but {flag} is {count}; make them equal")
+    _divide(len(stages), pipeline_ranks(flags), f"stages of --{LAYOUT}", "pipeline ranks")
+    return stages
+
+
+def _rank_shares(flags: Flags, slots: int, pp: int) -> list[int]:
+    first, last = (
+        [flags.count(flag)] if flags.on(flag := f"decoder-{end}-pipeline-num-layers") else []
+        for end in ("first", "last")
+    )
+    ranks, rest = pp - len(first + last), slots - sum(first + last)
+    if ranks < 0 or rest < 0 or (ranks == 0) != (rest == 0):
+        held = f"the first and last ranks hold {sum(first + last)} of {slots} layers"
+        raise ScenarioError(
+            f"{held}, with {pp} pipeline ranks; correct --decoder-first/last-pipeline-num-layers"
+        )
+    return first + [_divide(rest, max(ranks, 1), "layers", "pipeline ranks")] * ranks + last
+
+
+def _divide(count: int, parts: int, things: str, divisor: str) -> int:
+    if count % parts:
+        way_out = f"Megatron refuses that too; change it or give --{LAYOUT}"
+        raise ScenarioError(f"{count} {things} do not divide by {parts} ({divisor}); {way_out}")
+    return count // parts
