@@ -17,7 +17,22 @@ scale_out:
 provenance:
   datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
   measured: >-
-    GEMM curves, from NVIDIA's aiconfigurator tables; attention and accumulation from SimuMax's A100 PCIe
+    GEMM curves, from NVIDIA's aiconfigurator tables; grouped GEMMs and attention from SimuMax's A100 PCIe
     timings.
   assumed: Latencies and one 200 Gb/s NIC for each device.
   curves_from: a100-80gb
+curves:
+  sustained_peak: 0.86
+  sustained_peak_fp8: 0.7
+  sustained_bandwidth: 0.93
+  knee: 1.55
+  kernel_time: 5.84 us
+  wave_loss: 0.0421
+  pipeline_fill: 91.3
+  grouped_rate: 0.902
+  attention_rate: 0.849
+  softmax_flops: 18.2
+  attention_fill: 386.0
+  attention_tail: 0.904
+  backward_rate: 0.88
+  wide_head_rate: 0.824

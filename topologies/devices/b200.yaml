@@ -19,3 +19,18 @@ provenance:
   measured: Kernel curves, from NVIDIA's aiconfigurator tables and SimuMax's training kernels.
   assumed: Compute units, latencies and one 400 Gb/s NIC for each device.
   curves_from: b200
+curves:
+  sustained_peak: 0.596
+  sustained_peak_fp8: 0.699
+  sustained_bandwidth: 0.836
+  knee: 2.42
+  kernel_time: 2.01 us
+  wave_loss: 0.162
+  pipeline_fill: 31.0
+  grouped_rate: 0.752
+  attention_rate: 1.41
+  softmax_flops: 22.2
+  attention_fill: 671.0
+  attention_tail: 1.36
+  backward_rate: 0.749
+  wide_head_rate: 0.752

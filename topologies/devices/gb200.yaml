@@ -20,3 +20,18 @@ provenance:
   assumed: >-
     Compute units, the B200's backward attention, latencies and one 400 Gb/s NIC for each device.
   curves_from: gb200
+curves:
+  sustained_peak: 0.686
+  sustained_peak_fp8: 0.654
+  sustained_bandwidth: 0.861
+  knee: 2.73
+  kernel_time: 2.26 us
+  wave_loss: 0.234
+  pipeline_fill: 39.5
+  grouped_rate: 1.0
+  attention_rate: 1.3
+  softmax_flops: 21.0
+  attention_fill: 806.0
+  attention_tail: 1.88
+  backward_rate: 0.749
+  wide_head_rate: 0.752

@@ -21,3 +21,18 @@ provenance:
     L2 cache, compute units, the B200's backward attention, latencies and one 800 Gb/s NIC for each
     device.
   curves_from: gb300
+curves:
+  sustained_peak: 0.784
+  sustained_peak_fp8: 0.752
+  sustained_bandwidth: 0.842
+  knee: 2.58
+  kernel_time: 2.3 us
+  wave_loss: 0.277
+  pipeline_fill: 33.8
+  grouped_rate: 1.0
+  attention_rate: 1.3
+  softmax_flops: 15.1
+  attention_fill: 1010.0
+  attention_tail: 1.64
+  backward_rate: 0.749
+  wide_head_rate: 0.752

@@ -21,3 +21,18 @@ provenance:
     FlashAttention-3 paper and DeepSeek's published profile.
   assumed: Latencies and one 400 Gb/s NIC for each device.
   curves_from: h100
+curves:
+  sustained_peak: 0.837
+  sustained_peak_fp8: 0.682
+  sustained_bandwidth: 0.888
+  knee: 3.52
+  kernel_time: 2.62 us
+  wave_loss: 0.189
+  pipeline_fill: 145.0
+  grouped_rate: 0.925
+  attention_rate: 0.85
+  softmax_flops: 28.7
+  attention_fill: 463.0
+  attention_tail: 0.847
+  backward_rate: 0.804
+  wide_head_rate: 0.93

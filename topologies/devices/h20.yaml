@@ -21,3 +21,18 @@ provenance:
     L2 cache, vector peak, latencies, one 400 Gb/s NIC for each device, and that bf16 GEMMs come as near
     their peak as fp8 ones.
   curves_from: h20
+curves:
+  sustained_peak: 0.944
+  sustained_peak_fp8: 0.944
+  sustained_bandwidth: 0.93
+  knee: 1.5
+  kernel_time: 3.35 us
+  wave_loss: 0.0532
+  pipeline_fill: 37.9
+  grouped_rate: 0.938
+  attention_rate: 1.02
+  softmax_flops: 23.3
+  attention_fill: 223.0
+  attention_tail: 0.393
+  backward_rate: 0.8
+  wide_head_rate: 0.82

@@ -8,3 +8,18 @@ provenance:
   measured: Kernel curves, from NVIDIA's aiconfigurator tables.
   assumed: The H100's backward attention, latencies and NIC.
   curves_from: h200
+curves:
+  sustained_peak: 0.838
+  sustained_peak_fp8: 0.697
+  sustained_bandwidth: 0.884
+  knee: 3.52
+  kernel_time: 2.73 us
+  wave_loss: 0.139
+  pipeline_fill: 145.0
+  grouped_rate: 1.0
+  attention_rate: 0.851
+  softmax_flops: 29.1
+  attention_fill: 478.0
+  attention_tail: 0.817
+  backward_rate: 0.804
+  wide_head_rate: 0.93

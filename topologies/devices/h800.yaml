@@ -8,3 +8,6 @@ provenance:
   measured: FP8 GEMM curves, from DeepGEMM's and InferSim's tables.
   assumed: The H100's memory bandwidth, other kernel curves, latencies and NIC.
   curves_from: h800
+curves:
+  sustained_peak_fp8: 0.727
+  grouped_rate: 0.909

@@ -21,3 +21,18 @@ provenance:
   measured: GEMM curves, from AITER's tuning tables and the best shape in Stas Bekman's search.
   assumed: The generic attention curve, latencies and one 400 Gb/s NIC for each device.
   curves_from: mi300x
+curves:
+  sustained_peak: 0.406
+  sustained_peak_fp8: 0.325
+  sustained_bandwidth: 0.741
+  knee: 1.5
+  kernel_time: 5.68 us
+  wave_loss: 0.147
+  pipeline_fill: 74.0
+  grouped_rate: 0.966
+  attention_rate: 0.9
+  softmax_flops: 22.0
+  attention_fill: 400.0
+  attention_tail: 0.8
+  backward_rate: 0.8
+  wide_head_rate: 0.82
