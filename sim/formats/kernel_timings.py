@@ -1,0 +1,162 @@
+"""A CSV of measured GEMM, grouped GEMM or attention times."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.formats.tables import Table, column_name, read_table
+from sim.spec.errors import ScenarioError, suggestion
+
+Array = NDArray[np.float64]
+LARGEST_SIZE = 2**32
+
+_SECONDS = {"time_us": 1e-6, "time_ms": 1e-3, "time_s": 1.0}
+# Each kind's sizes, with the number or other size that stands in for one left out.
+_SIZES: dict[str, dict[str, float | str | None]] = {
+    "grouped_gemm": {"experts": None, "rows_per_expert": None, "n": None, "k": None},
+    "attention": {
+        "seq_len": None, "heads": None, "head_dim": None,
+        "batch": 1, "kv_heads": "heads", "v_head_dim": "head_dim",
+    },
+    "gemm": {"m": None, "n": None, "k": None},
+}  # fmt: skip
+_TELLING_COLUMN = {"rows_per_expert": "grouped_gemm", "seq_len": "attention", "m": "gemm"}
+_GEMM_PASSES = {"fwd": "fwd", "forward": "fwd", "dgrad": "dgrad", "wgrad": "wgrad"}
+# The column that names each kind's operation, and its spellings; the first is the default.
+_OPERATIONS = {
+    "gemm": ("pass", _GEMM_PASSES),
+    "grouped_gemm": (
+        "what",
+        {f"grouped_gemm_{word}": name for word, name in _GEMM_PASSES.items()}
+        | _GEMM_PASSES
+        | {"batched_gemm": "batched", "expert_ffn_fwd": "expert_ffn"},
+    ),
+    "attention": ("pass", {"fwd": "fwd", "forward": "fwd", "bwd": "bwd", "backward": "bwd"}),
+}
+_DTYPES = {
+    "bf16": "bf16", "bfloat16": "bf16", "fp16": "fp16", "float16": "fp16", "half": "fp16",
+    "fp32": "fp32", "float32": "fp32", "fp8": "fp8", "float8": "fp8", "fp8_block": "fp8_block",
+}  # fmt: skip
+_YES_OR_NO = dict.fromkeys(("1", "1.0", "true", "yes"), "yes") | dict.fromkeys(
+    ("0", "0.0", "false", "no"), "no"
+)
+COLUMNS = frozenset({"dtype", *_SECONDS, *(name for sizes in _SIZES.values() for name in sizes)})
+
+
+@dataclass(frozen=True, eq=False)
+class Timings:
+    """Measurements of one operation, at many sizes."""
+
+    kind: str  # gemm, grouped_gemm or attention
+    operation: str  # fwd, dgrad, wgrad, batched, expert_ffn or bwd
+    dtype: str  # fp8_block is fp8 with a scale for each block
+    sizes: Mapping[str, Array]
+    seconds: Array
+    source: str
+    lines: NDArray[np.int64]
+    causal: bool = True
+    prepares_input: bool = False  # the times include quantising a GEMM's input, or rotating attention's
+
+    def __len__(self) -> int:
+        return len(self.seconds)
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        sizes = {name: values[rows] for name, values in self.sizes.items()}
+        return replace(self, sizes=sizes, seconds=self.seconds[rows], lines=self.lines[rows])
+
+
+def read_kernel_timings(path: Path) -> list[Timings]:
+    return timings_in(read_table(path, COLUMNS))
+
+
+def timings_in(table: Table) -> list[Timings]:
+    """One device's rows, grouped by operation."""
+    table = replace(table, names=tuple(map(_without_unit_marks, table.names)))
+    kind = _kind(table)
+    sizes, seconds = _sizes(table, kind), _seconds(table)
+    _refuse_several_devices(table)
+    labels = np.column_stack([
+        _words(table, *_OPERATIONS[kind]),
+        _words(table, "dtype", _DTYPES),
+        _words(table, "causal", _YES_OR_NO),
+        _words(table, "prepares_input", {"no": "no"} | _YES_OR_NO),
+    ])  # fmt: skip
+    groups = []
+    for label in np.unique(labels, axis=0):
+        operation, dtype, causal, prepares = label.tolist()
+        whole = Timings(kind, operation, dtype, sizes, seconds, str(table.path), table.lines)
+        rows = whole.take((labels == label).all(axis=1))
+        groups.append(replace(rows, causal=causal == "yes", prepares_input=prepares == "yes"))
+    return groups
+
+
+def _without_unit_marks(name: str) -> str:
+    """'Time (us)' is time_us, with either spelling of micro."""
+    return column_name(re.sub(r"[()\[\]]", " ", re.sub("[\u00b5\u03bc]", "u", name)))
+
+
+def _refuse_several_devices(table: Table) -> None:
+    if "device" in table.names:
+        devices = sorted({name.lower() for name in table.text("device").tolist()} - {""})
+        if len(devices) > 1:
+            named = ", ".join(devices[:4])
+            raise ScenarioError(f"{table.path}: rows of {len(devices)} devices ({named}); keep one's")
+
+
+def _kind(table: Table) -> str:
+    for column, kind in _TELLING_COLUMN.items():
+        if column in table.names:
+            return kind
+    raise ScenarioError(
+        f"{table.path}, line {table.header_line}: no kernel sizes; give m, n, k for GEMMs; experts, "
+        "rows_per_expert, n, k for grouped GEMMs; or seq_len, heads, head_dim for attention"
+    )
+
+
+def _sizes(table: Table, kind: str) -> dict[str, Array]:
+    sizes: dict[str, Array] = {}
+    for name, default in _SIZES[kind].items():
+        if default is None:
+            values = table.numbers(name)
+        else:
+            given = table.numbers(name, empty=np.nan) if name in table.names else np.full(len(table), np.nan)
+            values = np.where(np.isnan(given), sizes[default] if isinstance(default, str) else default, given)
+        for row in np.flatnonzero((values < 1) | (values > LARGEST_SIZE) | (values % 1 != 0))[:1]:
+            raise ScenarioError(
+                f"{table.where(row)}: {name} is {values[row]:g}; "
+                f"give a whole number from 1 to {LARGEST_SIZE:,}"
+            )
+        sizes[name] = values
+    return sizes
+
+
+def _seconds(table: Table) -> Array:
+    name = next((name for name in _SECONDS if name in table.names), None)
+    if name is None:
+        raise ScenarioError(
+            f"{table.path}, line {table.header_line}: no column of times with a unit; "
+            f"name it one of {', '.join(_SECONDS)}"
+        )
+    times = table.numbers(name)
+    for row in np.flatnonzero(times <= 0)[:1]:
+        raise ScenarioError(
+            f"{table.where(row)}: {name} is {times[row]:g}; give a time above 0, or drop the row"
+        )
+    return times * _SECONDS[name]
+
+
+def _words(table: Table, name: str, meanings: Mapping[str, str]) -> list[str]:
+    """A column's cells in their usual spelling. A missing column means the first of `meanings`."""
+    if name not in table.names:
+        return [next(iter(meanings.values()))] * len(table)
+    words = [column_name(cell) for cell in table.text(name).tolist()]
+    for row, word in enumerate(words):
+        if word not in meanings:
+            found = repr(word[:40]) if word else "empty"
+            raise ScenarioError(f"{table.where(row)}: {name} is {found}; {suggestion(word, meanings)}")
+    return [meanings[word] for word in words]

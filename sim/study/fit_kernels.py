@@ -1,0 +1,116 @@
+"""Fits a device's curves to measured kernel times."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sim.formats.kernel_timings import Array, Timings
+from sim.hardware.roofline import curve_time, ideal_time, streaming_time
+from sim.spec.curves import Curves
+from sim.spec.device import Device
+from sim.spec.errors import ScenarioError
+from sim.study.fitting import Constant, Fit, fit_constants
+from sim.study.timed_kernels import Timed, as_kernels
+
+# The lowest and highest value of each constant, and its prior's spread. `tile` is a design figure.
+RANGES = {
+    "sustained_peak": (0.05, 1.0, 0.3),
+    "sustained_peak_fp8": (0.05, 1.0, 0.3),
+    "sustained_bandwidth": (0.1, 0.93, 0.1),  # DRAM spends the rest on refresh and turning round
+    "knee": (1.5, 16.0, 0.3),
+    "kernel_time": (2e-7, 1e-4, 0.5),
+    "wave_loss": (0.02, 1.0, 0.4),
+    "pipeline_fill": (1.0, 4096.0, 0.5),
+    "grouped_rate": (0.1, 1.0, 0.1),
+    "attention_rate": (0.05, 2.0, 0.3),
+    "softmax_flops": (1.0, 200.0, 0.3),
+    "attention_fill": (1.0, 8192.0, 0.4),
+    "attention_tail": (0.02, 8.0, 0.4),
+    "backward_rate": (0.1, 1.0, 0.2),
+    "wide_head_rate": (0.1, 1.0, 0.15),
+}
+_SMALL_SHAPE_WEIGHT = 0.2
+# Rows of one kind share their faults, so more of them than this add detail but no more weight.
+_MOST_WEIGHT = 200
+
+
+@dataclass(frozen=True)
+class KernelFit:
+    device: Device  # with the fitted curves
+    fit: Fit  # its errors follow the order of the timings, and its values include the side work's
+    undetermined: tuple[str, ...]  # of the curves' constants
+
+    def predict(self, timings: Timings) -> Array:
+        return _predict(as_kernels(timings), self.device, self.fit.values)
+
+
+def fit_curves(
+    device: Device, timings: Sequence[Timings], free: Collection[str] = tuple(RANGES)
+) -> KernelFit:
+    """Move the constants named in `free` from the device's present values as far as the timings justify."""
+    if not sum(map(len, timings)):
+        raise ScenarioError("no kernel timings to fit; give a CSV with at least one row")
+    groups = [as_kernels(group) for group in timings]
+    for group in groups:
+        _refuse_faster_than_peak(group, device)
+    constants = [Constant(name, getattr(device.curves, name), *RANGES[name]) for name in free]
+    for work in sorted({group.side_work for group in groups if group.side_work}):
+        constants += [
+            Constant(f"{work}: passes", 1.0, 0.05, 20.0, 1.0),
+            Constant(f"{work}: time", 4e-6, 1e-7, 1e-3, 1.0),
+        ]
+
+    def predict(values: Mapping[str, float]) -> Array:
+        trial = with_curves(device, values)
+        return np.concatenate([_predict(group, trial, values) for group in groups])
+
+    measured = np.concatenate([group.seconds for group in timings])
+    fit = fit_constants(predict, measured, constants, weights=_weights(groups))
+    return KernelFit(
+        with_curves(device, fit.values), fit, tuple(name for name in fit.undetermined if name in free)
+    )
+
+
+def with_curves(device: Device, values: Mapping[str, float]) -> Device:
+    changes = {name: value for name, value in values.items() if name in Curves.model_fields}
+    return device.model_copy(update={"curves": device.curves.model_copy(update=changes)})
+
+
+def roofline_time(timings: Timings, device: Device) -> Array:
+    group = as_kernels(timings)
+    return np.asarray(group.experts * sum(ideal_time(kernel, device) for kernel in group.kernels))
+
+
+def _predict(group: Timed, device: Device, values: Mapping[str, float]) -> Array:
+    seconds = sum(
+        group.experts * curve_time(kernel, device) + device.curves.kernel_time for kernel in group.kernels
+    )
+    if work := group.side_work:
+        seconds += values[f"{work}: time"] + values[f"{work}: passes"] * streaming_time(
+            group.side_bytes, device
+        )
+    return np.asarray(seconds)
+
+
+def _weights(groups: Sequence[Timed]) -> Array:
+    weights = [np.where(group.at_training_size, 1.0, _SMALL_SHAPE_WEIGHT) for group in groups]
+    kinds = [(group.timings.kind, group.timings.operation == "bwd") for group in groups]
+    totals: Counter[tuple[str, bool]] = Counter()
+    for kind, weight in zip(kinds, weights, strict=True):
+        totals[kind] += weight.sum()
+    shares = [_MOST_WEIGHT / max(totals[kind], _MOST_WEIGHT) for kind in kinds]
+    return np.concatenate([weight * share for weight, share in zip(weights, shares, strict=True)])
+
+
+def _refuse_faster_than_peak(group: Timed, device: Device) -> None:
+    timings = group.timings
+    rates = group.experts * sum(kernel.flops for kernel in group.kernels) / timings.seconds
+    peak = device.peak(timings.dtype.removesuffix("_block"))
+    for row in np.flatnonzero(rates > peak)[:1]:
+        raise ScenarioError(
+            f"{timings.source}, line {timings.lines[row]}: this is {rates[row] / 1e12:,.0f} TFLOP/s, above "
+            f"{device.name}'s {timings.dtype} peak of {peak / 1e12:,.0f}; check the device, "
+            "the dtype, the unit of time, and that the timer waited for the kernel to finish"
+        )

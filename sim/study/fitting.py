@@ -1,0 +1,90 @@
+"""Fits positive constants to measured times, in log space, with a pull towards their present values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[np.float64]
+# A constant is determined when the data leaves less than this share of its prior spread.
+_DETERMINED = 0.7
+
+
+@dataclass(frozen=True)
+class Constant:
+    name: str
+    value: float  # where the fit starts, and what it is pulled towards
+    low: float  # above zero
+    high: float
+    spread: float = 0.5  # the prior's standard deviation, in natural logarithms
+
+
+@dataclass(frozen=True)
+class Fit:
+    values: dict[str, float]
+    uncertainty: dict[str, float]  # each value's standard deviation, in natural logarithms
+    undetermined: tuple[str, ...]  # the data says little of these, or only of a blend of them
+    errors_before: Array  # predicted / measured - 1, for each measurement
+    errors_after: Array
+
+
+def median_error(errors: ArrayLike) -> float:
+    return float(np.median(np.abs(errors)))
+
+
+def fit_constants(
+    predict: Callable[[Mapping[str, float]], ArrayLike],
+    measured: ArrayLike,
+    constants: Sequence[Constant],
+    *,
+    weights: ArrayLike = 1.0,
+    noise: float = 0.05,
+    step: float = 1e-4,
+    most_rounds: int = 50,
+) -> Fit:
+    """The most likely constants, given that a measurement of weight 1 is off by about `noise`.
+
+    Misses beyond `noise` count linearly, so a few odd measurements do not steer the fit. `step` is the
+    relative change that derivatives are taken over: widen it when `predict` is not smooth. A round calls
+    `predict` once for each constant and once more.
+    """
+    from scipy.optimize import least_squares
+
+    names = [constant.name for constant in constants]
+    present = np.array([constant.value for constant in constants])
+    spread = np.array([constant.spread for constant in constants])
+    # A present value outside its usual range widens the range; a zero starts from its lower end.
+    start = np.where(present > 0, present, [constant.low for constant in constants])
+    low = np.log(np.minimum(start, [constant.low for constant in constants]) / start)
+    high = np.log(np.maximum(start, [constant.high for constant in constants]) / start)
+
+    def ratios(values: Array) -> Array:
+        predicted = predict(dict(zip(names, values.tolist(), strict=True)))
+        return np.asarray(np.divide(predicted, measured), dtype=np.float64)
+
+    # The solver sizes its first move and its differences by the point itself, so the start is put at 1.
+    def residuals(point: Array) -> Array:
+        misses = np.log(ratios(start * np.exp(point - 1))) / noise
+        softened = misses * np.sqrt(2 / (1 + np.hypot(1, misses)))
+        return np.concatenate([np.sqrt(weights) * softened, (point - 1) / spread])
+
+    solution = least_squares(
+        residuals,
+        np.ones(len(names)),
+        bounds=(low + 1, high + 1),
+        diff_step=[step] * len(names),
+        ftol=1e-6,
+        max_nfev=most_rounds,
+    )
+    slopes = np.asarray(solution.jac)
+    felt = slopes[: -len(names)].any(axis=0)
+    values = np.where(felt, start * np.exp(solution.x - 1), present)
+    uncertainty = np.sqrt(np.diag(np.linalg.inv(slopes.T @ slopes)))
+    return Fit(
+        values=dict(zip(names, values.tolist(), strict=True)),
+        uncertainty=dict(zip(names, uncertainty.tolist(), strict=True)),
+        undetermined=tuple(names[index] for index in np.flatnonzero(uncertainty > _DETERMINED * spread)),
+        errors_before=ratios(present) - 1,
+        errors_after=ratios(values) - 1,
+    )
