@@ -1,0 +1,154 @@
+"""A trace as a table: long, with a row for each count, or wide, with a column for each expert."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.formats.traces.recording import COUNT_AXES, LARGEST_LABEL, Recording, no_counts
+from sim.formats.traces.request import Request, canonical, listing
+from sim.spec.errors import ScenarioError
+
+_EXPERT_COLUMN = re.compile(r"(?:e|exp|expert)?_?(\d{1,9})")
+_ROW_NUMBERS = ("unnamed_1", "unnamed:_0", "_index_level_0_")  # as pandas saves its index
+
+
+class Columns(Protocol):
+    """What `sim.formats.tables.Table` and a Parquet file have in common."""
+
+    @property
+    def path(self) -> Path: ...
+    @property
+    def names(self) -> tuple[str, ...]: ...
+    def __len__(self) -> int: ...
+    def where(self, row: int) -> str: ...
+    def take(self, rows: NDArray[Any]) -> Self: ...
+    def text(self, name: str) -> NDArray[Any]: ...
+    def matrix(self, names: Sequence[str]) -> NDArray[np.float64]: ...
+
+
+def read(table: Columns, request: Request) -> Recording:
+    request.refuse_axes()
+    names = _roles(table)
+    for key, value in request.select(names).items():
+        table = _select(table, names[key], value)
+    keys, values = _layout(table, names, request)
+    labels = {axis: _labels(table, name) for axis, name in keys.items()}
+    numbered = "layer" in names
+    if not keys.keys() & {"layer", "expert"}:
+        labels["layer"] = np.arange(len(table))
+    axes, places = _places(table, labels, request)
+    counts = no_counts(table.path, [*map(len, axes), request.experts])
+    flat = np.ravel_multi_index(places, counts.shape[: len(places)])
+    repeat = _first_repeat(flat)
+    extras = [name for name in table.names if name not in {*keys.values(), *values, *_ROW_NUMBERS}]
+    notes = _check_extras(table, extras, repeats=repeat is not None)
+    if repeat is not None:
+        earlier = table.where(int(np.argmax(flat == flat[repeat]))).rpartition(", ")[2]
+        row = ", ".join(f"{axis} {column[repeat]}" for axis, column in labels.items())
+        raise ScenarioError(
+            f"{table.where(repeat)}: {row} is repeated from {earlier}; "
+            "remove one, or tell them apart in a column step, micro_batch or source"
+        )
+    with np.errstate(over="ignore"):  # the checks name a count that is too large
+        counts.reshape(-1, len(values))[flat] = table.matrix(values)
+
+    def where(index: Sequence[int]) -> str:
+        rows = np.all([place == at for place, at in zip(places, index, strict=False)], axis=0)
+        return table.where(int(rows.argmax())) if rows.any() else str(table.path)
+
+    steps, _, layers, sources = (axis.tolist() for axis in axes)
+    if sources != list(range(len(sources))):
+        notes.append(f"The trace's sources {listing(sources)} are taken as senders 0 to {len(sources) - 1}.")
+    numbered = numbered or layers != list(range(len(layers)))
+    return Recording(counts, steps, layers if numbered else None, where, notes=tuple(notes))
+
+
+def _roles(table: Columns) -> dict[str, str]:
+    """The file's name for each of ours."""
+    names: dict[str, str] = {}
+    for name in table.names:
+        if (other := names.setdefault(canonical(name), name)) != name:
+            raise ScenarioError(f"{table.path}: the columns '{other}' and '{name}' mean the same; keep one")
+    return names
+
+
+def _distinct(table: Columns, name: str) -> list[str]:
+    return [text for text in dict.fromkeys(table.text(name).tolist()) if text]
+
+
+def _select(table: Columns, name: str, value: str) -> Columns:
+    rows = table.text(name) == value
+    if not rows.any():
+        rows = np.strings.lower(table.text(name)) == value.lower()
+    if not rows.any():
+        raise ScenarioError(
+            f"{table.path}: no row has {name} '{value}'; choose from {listing(_distinct(table, name))}"
+        )
+    return table.take(rows)
+
+
+def _layout(table: Columns, names: dict[str, str], request: Request) -> tuple[dict[str, str], list[str]]:
+    """The column for each axis that has one, and the columns of counts."""
+    keys = {axis: names[axis] for axis in COUNT_AXES if axis in names}
+    if {"layer", "expert", "tokens"} <= names.keys():
+        return keys, [names["tokens"]]
+    wide = sorted((int(found[1]), name) for name in table.names if (found := _EXPERT_COLUMN.fullmatch(name)))
+    numbers = [number for number, _ in wide]
+    if "expert" in names or not wide or numbers[0] > 1:
+        raise ScenarioError(
+            f"{table.path}: expected a header with the columns layer, expert and tokens, or with layer and "
+            f"the experts' numbers (layer,0,1,2,...); found {listing(table.names)}"
+        )
+    if numbers != list(range(numbers[0], numbers[0] + request.experts)):
+        raise request.wrong_experts(table.path, f"the header has {len(wide)} experts ({listing(numbers)})")
+    if "layer" not in keys and table.names[0] in _ROW_NUMBERS:
+        keys["layer"] = table.names[0]
+    return keys, [name for _, name in wide]
+
+
+def _labels(table: Columns, name: str) -> NDArray[np.int64]:
+    values = table.matrix([name])[:, 0]
+    for row in np.flatnonzero((values < 0) | (values > LARGEST_LABEL) | (values != np.floor(values)))[:1]:
+        raise ScenarioError(f"{table.where(row)}: {name} is {values[row]:g}; expected a whole number from 0")
+    return values.astype(np.int64)
+
+
+def _places(
+    table: Columns, labels: dict[str, NDArray[np.int64]], request: Request
+) -> tuple[list[NDArray[np.int64]], list[NDArray[Any]]]:
+    """The labels along each axis but the experts', and every row's index on each axis that it fixes."""
+    absent = np.zeros(len(table), dtype=np.int64)
+    found = [np.unique_inverse(labels.get(axis, absent)) for axis in COUNT_AXES[:-1]]
+    places = [axis.inverse_indices for axis in found]
+    if (experts := labels.get("expert")) is not None:
+        for row in np.flatnonzero(experts >= request.experts)[:1]:
+            raise request.wrong_experts(table.where(row), f"expert {experts[row]} of up to {experts.max()}")
+        places.append(experts)
+    return [axis.values for axis in found], places
+
+
+def _first_repeat(flat: NDArray[np.intp]) -> int | None:
+    order = np.argsort(flat, kind="stable")
+    repeats = order[1:][np.diff(flat[order]) == 0]
+    return int(repeats.min()) if repeats.size else None
+
+
+def _check_extras(table: Columns, extras: list[str], *, repeats: bool) -> list[str]:
+    """A column that divides the rows into groups needs a choice; one that comments on each row does not."""
+    notes = []
+    for name, values in sorted(((name, _distinct(table, name)) for name in extras), key=lambda x: len(x[1])):
+        if len(values) < 2:
+            continue
+        numeric = all(re.fullmatch(r"[-+.,\deE% ]+", value) for value in values[:100])
+        if repeats or not (numeric or 2 * len(values) > (table.text(name) != "").sum()):
+            raise ScenarioError(
+                f"{table.path}: the column '{name}' has several values: {listing(values)}. Choose one with "
+                f"routing.trace_select: {{{name}: {values[0][:40]}}}, or, if it is an axis, "
+                "rename it step, micro_batch or source"
+            )
+        notes.append(f"The trace's column '{name}' is not used.")
+    return notes

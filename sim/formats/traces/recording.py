@@ -1,0 +1,38 @@
+"""A trace as a file holds it, before it is checked against the model."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.spec.errors import ScenarioError
+
+COUNT_AXES = ("step", "micro_batch", "layer", "source", "expert")
+ID_AXES = ("step", "micro_batch", "layer", "source", "tokens", "k")
+TRACE_CELLS = 2**27
+LARGEST_LABEL = 2**40
+MTP_NOTE = "The trace's MTP layers are not replayed; they take the last layer's loads."
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    counts: NDArray[np.float32]  # along COUNT_AXES
+    steps: Sequence[int]
+    layers: Sequence[int] | None  # None where the file does not number them
+    where: Callable[[Sequence[int]], str]  # the file and line of an index into the leading axes of counts
+    token_experts: NDArray[Any] | None = None  # along ID_AXES
+    notes: tuple[str, ...] = ()
+
+
+def no_counts(where: object, shape: Sequence[int]) -> NDArray[np.float32]:
+    """Zeros for a reader to fill."""
+    if math.prod(shape) > TRACE_CELLS:
+        sizes = " x ".join(f"{axis} {size:,}" for axis, size in zip(COUNT_AXES, shape, strict=True))
+        raise ScenarioError(
+            f"{where}: {sizes} is past the limit of {TRACE_CELLS:,} counts; "
+            "record fewer steps, or take one with routing.trace_select: {step: N}"
+        )
+    return np.zeros(shape, dtype=np.float32)
