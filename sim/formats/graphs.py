@@ -75,7 +75,7 @@ def _node_link(written: Attributes) -> _Drawing:
 
 def _ends(edge: object, number: int) -> tuple[str, str, Attributes]:
     attributes = _lower_keys(edge) if isinstance(edge, dict) else {}
-    if not {"source", "target"} <= attributes.keys():
+    if attributes.get("source") is None or attributes.get("target") is None:
         raise ScenarioError(f"edge {number}: write as in {{source: 0, target: leaf, bandwidth: 50 GB/s}}")
     return str(attributes["source"]), str(attributes["target"]), attributes
 

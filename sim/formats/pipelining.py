@@ -15,7 +15,7 @@ _LABEL = re.compile(r"RANK\d+:?")
 
 def read_order(path: Path) -> tuple[tuple[str, ...], ...]:
     """A row for each rank, of cells such as 0F3, 1B2, 1I2, 1W2 or, for an overlapped pair, 0F3&7B1."""
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for number, line in enumerate(read_text(path).upper().split("\n"), start=1):
         if line.lstrip().startswith("#"):
             continue
@@ -23,7 +23,7 @@ def read_order(path: Path) -> tuple[tuple[str, ...], ...]:
             cells = [
                 cell for cell in _cells(line) if not (_IMPLIED.fullmatch(cell) or _LABEL.fullmatch(cell))
             ]
-            if cells:
+            if cells and (rows or any(map(_COMPUTE.fullmatch, cells))):  # else a title or a header
                 rows.append(tuple(map(_normalise, cells)))
         except (ValueError, csv.Error) as error:
             raise ScenarioError(f"{path}, line {number}: {error}") from None
@@ -42,7 +42,7 @@ def _normalise(cell: str) -> str:
     match = _COMPUTE.fullmatch(cell)
     if not match:
         example = "stage, F, B, I or W, and micro-batch, as in 0F3 or (0F3;7B1)OVERLAP_F_B"
-        raise ValueError(f"'{cell[:40]}' is no action; the file has no header, and a cell holds {example}")
+        raise ValueError(f"'{cell[:40]}' is no action; a cell holds {example}")
     parts = [part for part in match.groups() if part]
     actions = sorted(
         zip(parts[::3], parts[1::3], parts[2::3], strict=True), key=lambda action: action[1] != "F"

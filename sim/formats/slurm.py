@@ -16,7 +16,6 @@ from sim.spec.resolve import Document
 
 MOST_NAMES = 2**20
 _KEYS = ("switchname", "switches", "nodes", "linkspeed", "blockname", "blocksizes")
-_LARGEST_SERVER, _RACK_NODE = 16, 4  # a larger scale-up domain is a rack, of four-device nodes
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,12 @@ class _Topology:
 
 def fabric_shape(path: Path, cluster: Cluster) -> Document:
     """The keys of `cluster` that the file decides. The job takes nodes in the file's order."""
-    text, domain = read_text(path), cluster.scale_up.size
-    per_node = cluster.devices_per_node or (domain if domain <= _LARGEST_SERVER else _RACK_NODE)
+    text, domain, per_node = read_text(path), cluster.scale_up.size, cluster.node_devices
     try:
         topology, needed = _parse(text), math.ceil(cluster.devices / per_node)
         counts = _node_counts(topology)
         if sum(counts.values()) < needed:
-            raise ValueError(f"it has {sum(counts.values())} nodes, but {_need(cluster, per_node)}")
+            raise ValueError(f"it has {sum(counts.values())} nodes, but {_need(cluster)}")
         if topology.is_block and per_node < domain:
             shape = {"scale_up": {"size": _nodes_per_block(counts, needed) * per_node}}
         else:
@@ -48,7 +46,8 @@ def fabric_shape(path: Path, cluster: Cluster) -> Document:
     return shape | {"devices_per_node": per_node}
 
 
-def _need(cluster: Cluster, per_node: int) -> str:
+def _need(cluster: Cluster) -> str:
+    per_node = cluster.node_devices
     need = f"{cluster.devices} devices at {per_node} a node need {math.ceil(cluster.devices / per_node)}"
     return f"{need}; lower cluster.devices or set cluster.devices_per_node"
 

@@ -43,6 +43,11 @@ class Cluster(Section):
     slow_devices: dict[CountOrZero, Factor] = Field(default_factory=dict)
     slow_links: tuple[SlowLink, ...] = ()
 
+    @property
+    def node_devices(self) -> int:
+        """In one server. A scale-up domain of more than 16 is taken for a rack of four-device servers."""
+        return self.devices_per_node or (self.scale_up.size if self.scale_up.size <= 16 else 4)
+
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
         if "graph" in data and "slurm" in data:

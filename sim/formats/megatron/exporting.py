@@ -11,6 +11,7 @@ from sim.formats.megatron.model_keys import MLA_FLAGS
 from sim.formats.megatron.obstacles import megatron_profile, obstacles
 from sim.formats.megatron.stages import LAYOUT
 from sim.spec.resolve import Document
+from sim.spec.routing import LOAD_OF_KEY
 from sim.spec.scenario import Scenario
 
 # By name without the dashes. True is a switch; None and False are left out.
@@ -50,8 +51,7 @@ def _tokens(name: str, value: object) -> list[str]:
 
 def _script(scenario: Scenario, flags: list[list[str]], remarks: list[str]) -> str:
     cluster = scenario.cluster
-    in_node = cluster.devices_per_node or (cluster.scale_up.size if cluster.scale_up.size <= 16 else 4)
-    each = math.gcd(cluster.devices, in_node)
+    each = math.gcd(cluster.devices, cluster.node_devices)
     launcher = f"torchrun --nnodes {cluster.devices // each} --nproc_per_node {each} pretrain_gpt.py"
     lines = ["#!/bin/bash", *(f"#  {' '.join(remark.split())}" for remark in remarks)]
     lines += [f"{SETTING}{key}={json.dumps(value)}" for key, value in _settings(scenario).items()]
@@ -61,7 +61,7 @@ def _script(scenario: Scenario, flags: list[list[str]], remarks: list[str]) -> s
 
 def _settings(scenario: Scenario) -> Document:
     """What changes the step time but is no matter of Megatron's: the network, the load and the seed."""
-    written, resolved = scenario.inputs.document.get("cluster", {}), scenario.to_dict()
+    written = scenario.inputs.document.get("cluster", {})
     cluster = [
         key for key in written if key not in ("name", "device", "devices") and written[key] is not None
     ]
@@ -69,7 +69,9 @@ def _settings(scenario: Scenario) -> Document:
     if scenario.model.moe and (
         scenario.routing.load not in ("balanced", "typical") or scenario.routing.drift
     ):
-        settings["routing"] = resolved["routing"] | {"placement": None, "redundant_experts": None}
+        settings["routing"] = scenario.routing.model_dump(
+            mode="json", include={"load", "drift", *LOAD_OF_KEY}, exclude_none=True
+        )
     return settings | ({"seed": scenario.seed} if scenario.seed else {})
 
 

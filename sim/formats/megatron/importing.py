@@ -61,7 +61,7 @@ def import_megatron(
             _completed(_read_launch(path, text, variables or {}, launch), given), given, path.stem
         )
     except ScenarioError as error:
-        named = path.name in str(error).split(": ")[0]
+        named = str(error).startswith((str(path), f"{path.name}, line"))
         raise ScenarioError(str(error) if named else f"{path}: {error}") from None
 
 

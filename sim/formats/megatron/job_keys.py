@@ -137,7 +137,8 @@ def _precision(flags: Flags) -> str:
 
 def _grad_dtype(flags: Flags) -> str:
     in_fp32, in_bf16 = flags.on("accumulate-allreduce-grads-in-fp32"), flags.on("grad-reduce-in-bf16")
-    if flags.on("bf16") and not in_fp32 and (in_bf16 or flags.text("main-grads-dtype") == "bf16"):
+    kept_in = (flags.text("main-grads-dtype"), flags.text("megatron-fsdp-main-grads-dtype"))
+    if flags.on("bf16") and not in_fp32 and (in_bf16 or "bf16" in kept_in):
         return "bf16"
     return "fp16" if flags.on("fp16") and not in_fp32 else "fp32"
 

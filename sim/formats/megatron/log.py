@@ -7,7 +7,7 @@ from sim.formats.megatron.flags import Flags, Launch
 from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document
 
-_START, _END = "--- arguments ---", "end of arguments"
+_START, _END = "---------- arguments ----------", "end of arguments"
 _ROW = re.compile(r"(?<!\w)(?:(\w+) \.+ |(\w{48,})  )(.*)")
 _STEP = re.compile(
     r"elapsed time per iteration \(ms\): *(\d{1,12}\.?\d*)(?:.{0,400}?global batch size: *(\d{1,12}))?"
@@ -35,7 +35,7 @@ _FLAG_OF_FALSE = {
 
 
 def is_log(text: str) -> bool:
-    return _START in text
+    return _ROW.search(text.partition(_START)[2][:1000]) is not None
 
 
 def read_log(text: str) -> Launch:

@@ -57,7 +57,9 @@ class Shell:
                 if self._depth == 1:
                     self.line = statement.start_point.row + 1
                 if statement.has_error or tree.root_node.is_error:
-                    _check_syntax(tree.root_node if tree.root_node.is_error else statement, origin)
+                    self.notes.append(
+                        _syntax_fault(tree.root_node if tree.root_node.is_error else statement, origin)
+                    )
                 self._follow(statement)
 
     @contextmanager
@@ -115,7 +117,7 @@ class Shell:
         return [None, *(self._follow(node) for node in nodes if node.type != "comment")][-1]
 
     def _note_skipped(self, what: str, node: Node) -> None:
-        if re.search(r"^\s*(?:export )?\w+\+?=", source(node), re.MULTILINE):
+        if re.search(r"^[ \t]*(?:export )?\w+\+?=", source(node), re.MULTILINE):
             self.notes.append(f"'{source(node).splitlines()[0][:70]}': {what}; check what it sets.")
 
     def _and_or(self, node: Node) -> Truth:
@@ -292,14 +294,13 @@ def _change_of_folder(node: Node) -> Node | None:
     return first.children[0] if first.type == "redirected_statement" else first
 
 
-def _check_syntax(statement: Node, origin: str) -> None:
+def _syntax_fault(statement: Node, origin: str) -> str:
     """The parser also rejects some valid bash, which matters only where flags are."""
     node = statement
     while not node.is_error and (faulty := [child for child in node.children if child.has_error]):
         node = faulty[0]
     around = node if node.is_error or node.parent is None else node.parent
+    fault = f"{origin}, line {node.start_point.row + 1}: cannot be read as bash"
     if re.search(r"--[a-z]", source(around)):
-        where = f"{origin}, line {node.start_point.row + 1}"
-        raise ScenarioError(
-            f"{where}: cannot be read as bash; check its quotes and brackets, or import a log"
-        )
+        raise ScenarioError(f"{fault}; check its quotes and brackets, or import a log")
+    return f"{fault}; check what it sets."

@@ -20,8 +20,6 @@ _REFUSED = {
     "moe-latent-size": "experts in a latent space",
     "heterogeneous-layers-config-path": "layers of different shapes",
     "decoder-num-layers": "an encoder and a decoder",
-    "tensor-parallel-num-weight-shards": "a further sharding axis",
-    "expert-tensor-parallel-num-weight-shards": "a further sharding axis",
 }
 # These change time or memory. Each maps to the values at which it does not.
 _SWITCHES = """
@@ -37,6 +35,7 @@ _NEUTRAL: dict[str, tuple[str, ...]] = dict.fromkeys(_SWITCHES.split(), ()) | {
     "cpu-offloading-num-layers": ("0",),
     "empty-unused-memory-level": ("0",),
     "fp8-recipe": ("delayed", "tensorwise"),
+    "megatron-fsdp-grad-comm-dtype": ("auto", "fp32"),
     "main-params-dtype": ("fp32",),
     "moe-combine-bwd-dtype": ("bf16",),
     "moe-flex-dispatcher-backend": ("deepep", "hybridep"),
@@ -51,13 +50,19 @@ _HARMLESS = re.compile(
     r"profile|rdzv|rope|rotary|save|seed|split|standalone|tensorboard|tiktoken|timeout|timing|tokenizer|"
     r"train|vocab|wandb|warmup|workers|amax|mcore|experimental|position|clamp|offset|softmax|1p)(-|$)|"
     r"^moe-router-|^distributed-backend$|^kv-channels$|^recompute-|^exp-avg|^main-grads"
+    r"|^use-distributed-optimizer$|^no-bias-(gelu|swiglu)-fusion$|-impl$"
 )
 
 
 def refuse_other_architectures(flags: Flags) -> None:
     for name, feature in _REFUSED.items():
-        if flags.on(name) and not (name.endswith("shards") and flags.values[name] == ["1"]):
+        if flags.on(name):
             raise ScenarioError(f"--{name} asks for {feature}, which stepsim does not model")
+    tp = flags.values.get("tensor-model-parallel-size", ["1"])
+    for prefix, degree in (("", tp), ("expert-", flags.values.get("expert-tensor-parallel-size", tp))):
+        # A log prints the tensor-parallel size here when the axis is not in use.
+        if flags.on(name := f"{prefix}tensor-parallel-num-weight-shards") and flags.values[name] != degree:
+            raise ScenarioError(f"--{name} asks for a further sharding axis, which stepsim does not model")
     if re.search("mamba|hybrid", " ".join(flags.values.get("spec", []))):
         raise ScenarioError("--spec asks for Mamba or other hybrid layers, which stepsim does not model")
 

@@ -114,6 +114,9 @@ class Words:
                 return source(hole).partition("'")[2][:-1]
             case "arithmetic_expansion":
                 return self.arithmetic(hole)
+            case "command_substitution" if (start := (hole.text or b"").find(b"$((")) in (0, 1):
+                # Inside ${...}, the parser takes arithmetic for a subshell.
+                return calculate(self._inside(hole, start + 3, 2, quoted=True), self.value)
             case "command_substitution":
                 return self._produced(self.output_of(hole), quoted)
         return self._produced(self._parameter(hole), quoted)
