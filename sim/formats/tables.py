@@ -123,7 +123,8 @@ def read_table(path: Path, expect: Collection[str] = ()) -> Table:
     names = tuple(header[index] or f"unnamed_{index + 1}" for index in used)
     for name, count in Counter(names).most_common(1):
         if count > 1:
-            raise ScenarioError(f"{path}, line {header_line}: {count} columns are named '{name}'; keep one")
+            way_out = "keep one" if name[0].isalpha() else "is the header missing?"
+            raise ScenarioError(f"{path}, line {header_line}: {count} columns are named '{name}'; {way_out}")
     if not filled.any():
         raise ScenarioError(f"{path}: no rows below the header on line {header_line}")
     cells = cells if len(used) == len(header) else cells[:, used]
@@ -188,11 +189,14 @@ def _collect(
         if len(batch) >= _CELLS_AT_ONCE:
             if len(lines) * width > TABLE_CELLS:
                 raise ScenarioError(f"{path}: more cells than the limit of {TABLE_CELLS:,}")
-            batches.append(np.array(batch, dtype=_TEXT))
+            batches.append(_packed(batch))
             batch = []
-    batches.append(np.array(batch, dtype=_TEXT))
-    cells = np.concatenate(batches).reshape(-1, width)
-    return np.strings.strip(cells), np.array(lines, dtype=np.int64)
+    batches.append(_packed(batch))
+    return np.concatenate(batches).reshape(-1, width), np.array(lines, dtype=np.int64)
+
+
+def _packed(cells: list[str]) -> Cells:
+    return np.array(list(map(str.strip, cells)), dtype=_TEXT)
 
 
 def _reading(texts: list[str], decimal: str) -> NDArray[np.float64]:

@@ -131,7 +131,7 @@ def _with_ids(recording: Recording, ids: NDArray[Any], request: Request, where: 
     if (layers := recording.layers) is not None or ids.shape[2] != len(request.moe_layers):
         dense = [layer not in request.moe_layers for layer in layers or range(ids.shape[2])]
         for position in np.flatnonzero(dense):  # servers leave a dense layer's ids at 0
-            routed[:, :, position] &= ids[:, :, position].any()
+            routed[:, :, position] &= ids[:, :, position].max() > 0
     lengths = routed.sum(axis=-1)
     recorded = lengths.any(axis=3)
     tally = Tally(request, ids.shape[:4], lengths[recorded])

@@ -91,7 +91,7 @@ class _Checker:
     def _not_moe(self, layer: int) -> str:
         layers, moe_layers = self.request.layers, self.request.moe_layers
         if layer >= layers:
-            return f"the model has only {layers} layers, 0 to {layers - 1}; use a trace of this model"
+            return f"the model has only {layers} layers, 0 to {layers - 1}; count from 0, and check the model"
         return (
             f"it has tokens, but is dense in the model, whose MoE layers are {listing(moe_layers, 3)}; "
             "number the layers as the model does, from 0 and with the dense ones"

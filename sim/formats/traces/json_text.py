@@ -21,7 +21,7 @@ def parse(text: bytes, path: Path, first_line: int = 1) -> Any:
         elif error.doc and error.pos >= len(error.doc.rstrip()) - 1:
             problem = "the JSON is cut off; copy the file again, or remove the unfinished step"
         else:
-            problem = f"not valid JSON at column {error.colno}: {error.msg}"
+            problem = f"not valid JSON at {error.doc[error.pos : error.pos + 12]!r}: {error.msg}"
         raise ScenarioError(f"{path}, line {line}: {problem}") from None
 
 

@@ -56,8 +56,8 @@ def _notes(grid: Grid, request: Request, stages: int | None) -> Iterator[str]:
     depth = grid.layers[-1] + 1
     if stages is None and grid.stage_ranks == len(grid.files) > 1 and depth < request.layers:
         yield (
-            f"The trace's {len(grid.files)} ranks are taken as one pipeline stage of {depth} layers. Megatron "
-            "numbers each stage's layers from 0: if there were N, set routing.trace_select: {pp: N}."
+            f"The trace's {len(grid.files)} ranks are taken as one pipeline stage of {depth} layers. "
+            "Megatron numbers each stage's layers from 0: for N stages, set routing.trace_select: {pp: N}."
         )
 
 
@@ -112,8 +112,8 @@ def _read_counts(grid: Grid, request: Request) -> Recording:
         raise request.wrong_experts(where, f"each rank has {local} experts")
     if grid.stage_ranks % group:
         raise ScenarioError(
-            f"{request.path}: at {local} experts a rank, the model's {request.experts} need groups of {group} "
-            f"ranks, but there are {grid.stage_ranks}; is rank{len(grid.files)}.jsonl missing?"
+            f"{request.path}: at {local} experts a rank, the model's {request.experts} need groups of "
+            f"{group} ranks, but there are {grid.stage_ranks}; is rank{len(grid.files)}.jsonl missing?"
         )
     replicas = grid.stage_ranks // group
     shape = (len(grid.steps), grid.micro_batches * replicas, len(grid.layers), 1, request.experts)

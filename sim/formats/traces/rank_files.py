@@ -64,7 +64,7 @@ def _in_order(folder: Path, found: list[re.Match[str]]) -> list[Path]:
         raise ScenarioError(f"{folder}: holds several series of rank files ({listing(prefixes)}); keep one")
     if (missing := next(rank for rank in count() if rank not in files)) < len(files):
         raise ScenarioError(
-            f"{folder / f'{prefixes[0]}{missing}.jsonl'}: missing, though there are ranks up to {max(files)}; "
+            f"{folder / f'{prefixes[0]}{missing}.jsonl'}: missing, though ranks run up to {max(files)}; "
             "copy every node's files into the folder"
         )
     return [folder / files[rank] for rank in range(len(files))]

@@ -134,6 +134,6 @@ def _count(ids: NDArray[Any], path: str | Path) -> NDArray[np.float32]:
     counts = no_counts(path, [*ids.shape[:4], int(ids.max()) + 1])
     for index in np.ndindex(ids.shape[:4]):
         picks = ids[index].ravel().astype(np.intp)
-        if ids.shape[-1] == 1 or picks.any():  # servers leave a dense layer's ids at 0
+        if ids.shape[-1] == 1 or picks.max() > 0:  # servers leave a dense layer's ids at 0
             counts[index] = np.bincount(picks[picks >= 0], minlength=counts.shape[-1])
     return counts
