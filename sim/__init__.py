@@ -4,13 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sim.analysis.result import Result as Result
+    from sim.formats.traces import save_trace as save_trace
+    from sim.formats.traces import write_trace as write_trace
     from sim.loading import load as load
+    from sim.simulation import simulate as simulate
     from sim.spec.errors import ScenarioError as ScenarioError
     from sim.spec.scenario import Scenario as Scenario
 
 # Each name is imported on first use, so that a command pays only for the libraries it needs.
 _HOMES = {
     "load": "sim.loading",
+    "simulate": "sim.simulation",
+    "Result": "sim.analysis.result",
+    "save_trace": "sim.formats.traces",
+    "write_trace": "sim.formats.traces",
     "Scenario": "sim.spec.scenario",
     "ScenarioError": "sim.spec.errors",
 }

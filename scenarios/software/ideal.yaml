@@ -20,6 +20,7 @@ costs:
   attention_efficiency: 1.0
   elementwise_efficiency: 1.0
   collective_efficiency: 1.0
-  comm_units: 0
+  collective_compute_share: 0
+  dispatch_compute_share: 0
   runtime_memory: 0 GiB
   fragmentation: 0.0

@@ -72,21 +72,21 @@ class Loads:
             sent, rows = sent[..., slots] / copies, rows[..., slots] / copies
         return LayerLoad(layer, offered, kept, sent, rows, slots)
 
-    def reaching(self, load: LayerLoad, first_ranks: NDArray[np.int64]) -> Floats:
-        """[micro-batch, sender or 1, part]: a sender's tokens that reach each run of ranks at least once."""
-        starts = first_ranks * self.scenario.local_experts
+    def reaching(self, load: LayerLoad, first_ranks: list[NDArray[np.int64]]) -> list[Floats]:
+        """For each way of cutting the ranks into runs, [micro-batch, sender or 1, run]: a sender's tokens
+        that reach the run at least once."""
+        cuts = [firsts * self.scenario.local_experts for firsts in first_ranks]
         altered = self.routing.redundant_experts or load.kept < 1  # ids no longer say where a token goes
         if self.replay and not altered and (ids := self.replay.token_experts(load.layer)) is not None:
             slot_of = np.arange(self.moe.experts) if load.slots is None else np.argsort(load.slots)
-            part_of_slot = np.searchsorted(starts, np.arange(self.moe.experts), side="right") - 1
-            hits = np.stack([reach.counted_hits(slot_of[batch], part_of_slot) for batch in ids])
-            return self.tokens * self.replay.for_scenario(hits)
+            hits = [np.stack([reach.counted_hits(batch, slot_of, cut) for batch in ids]) for cut in cuts]
+            return [self.tokens * self.replay.for_scenario(each) for each in hits]
         # Round-robin placement scatters each group over all ranks, so the group limit no longer helps.
         limited = self.moe.groups and self.routing.placement != "round-robin"
         groups = (self.moe.groups or 1, self.moe.top_groups or 1) if limited else (1, 1)
         chosen = load.sent.reshape(-1, load.sent.shape[2]) / self.tokens
-        hits = reach.expected_hits(chosen, starts, self.moe.top_k, *groups)
-        return self.tokens * hits.reshape(*load.sent.shape[:2], -1)
+        hits = reach.expected_hits(chosen, cuts, self.moe.top_k, *groups)
+        return [self.tokens * each.reshape(*load.sent.shape[:2], -1) for each in hits]
 
     def _plan(self, layer: int) -> tuple[Floats, placement.Slots | None]:
         if layer not in self._plans:

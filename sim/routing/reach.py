@@ -8,30 +8,44 @@ from numpy.typing import NDArray
 
 from sim.routing.synthetic import Floats
 
+Starts = NDArray[np.int64]  # the first slot of each part
+
 
 def expected_hits(
-    chosen: Floats, starts: NDArray[np.int64], top_k: int, groups: int, top_groups: int
-) -> Floats:
-    """[micro-batch, part]: the chance that a token chooses any slot of a part. Parts begin at `starts`.
+    chosen: Floats, cuts: list[Starts], top_k: int, groups: int, top_groups: int
+) -> list[Floats]:
+    """For each cut, [micro-batch, part]: the chance that a token chooses any slot of a part.
 
     Independent choices would miss a part with the product of the misses. A token's choices are distinct and
     group-limited, so that product is raised to the power that makes the even case exact.
     """
     slots = chosen.shape[1]
-    sizes = np.diff(starts, append=slots)
-    powers = np.array([_miss_power(slots, top_k, size, groups, top_groups) for size in sizes.tolist()])
-    log_miss = np.add.reduceat(np.log1p(-np.minimum(chosen, 1 - 1e-7)), starts, axis=1)
-    hits: Floats = np.minimum(-np.expm1(log_miss * powers), np.add.reduceat(chosen, starts, axis=1))
-    if slots // groups % sizes[0] == 0 and sizes[0] < slots // groups:
+    log_miss = np.log1p(-np.minimum(chosen, 1 - 1e-7))
+
+    def for_cut(starts: Starts) -> Floats:
+        sizes = np.diff(starts, append=slots).tolist()
+        powers = np.array([_miss_power(slots, top_k, size, groups, top_groups) for size in sizes])
+        hits: Floats = np.minimum(
+            -np.expm1(_sums(log_miss, starts, sizes) * powers), _sums(chosen, starts, sizes)
+        )
+        if top_groups < groups and sizes[0] % (slots / groups) == 0:  # a part is whole groups
+            hits *= np.minimum(1, top_groups / hits.sum(axis=1, keepdims=True))
         return hits
-    return hits * np.minimum(1, top_groups / hits.sum(axis=1, keepdims=True)) if top_groups < groups else hits
+
+    return [for_cut(starts) for starts in cuts]
 
 
-def counted_hits(token_slots: NDArray[np.integer], part_of_slot: NDArray[np.int64]) -> Floats:
+def _sums(values: Floats, starts: Starts, sizes: list[int]) -> Floats:
+    if min(sizes) < max(sizes):
+        return np.add.reduceat(values, starts, axis=1)
+    return (values.reshape(-1, sizes[0]) @ np.ones(sizes[0])).reshape(len(values), -1)
+
+
+def counted_hits(token_experts: NDArray[np.integer], slot_of: NDArray[np.int64], starts: Starts) -> Floats:
     """[..., part] from [..., token, k]: the share of tokens that choose any slot of a part."""
-    parts = int(part_of_slot[-1]) + 1
-    reached = np.zeros((*token_slots.shape[:-1], parts), dtype=bool)
-    np.put_along_axis(reached, part_of_slot[token_slots], True, axis=-1)
+    part_of = np.searchsorted(starts, slot_of, side="right") - 1
+    reached = np.zeros((*token_experts.shape[:-1], len(starts)), dtype=bool)
+    np.put_along_axis(reached, part_of[token_experts], True, axis=-1)
     shares: Floats = reached.mean(axis=-2)
     return shares
 

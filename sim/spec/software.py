@@ -12,6 +12,7 @@ Fusion = Literal[
     "norm", "activation", "rope", "softmax", "residual", "router", "permute", "cast", "loss",
     "accumulation", "optimizer",
 ]  # fmt: skip
+Drag = Annotated[float, Field(ge=0, le=0.9)]
 
 
 class Costs(Section):
@@ -27,7 +28,8 @@ class Costs(Section):
     attention_efficiency: Factor = Field(description="Over the device's curve")
     elementwise_efficiency: Factor = Field(description="Over the device's curve")
     collective_efficiency: Factor = Field(description="Over the links' curve")
-    comm_units: Annotated[float, Field(ge=0)] = Field(description="Compute units that a collective holds")
+    collective_compute_share: Drag = Field(description="Of the compute units, held by a collective")
+    dispatch_compute_share: Drag = Field(description="Of the compute units, held by DeepEP or HybridEP")
     runtime_memory: SizeOrZero = Field(description="Context, libraries and their workspaces")
     fragmentation: Annotated[float, Field(ge=0, le=1)] = Field(description="Reserved over allocated, less 1")
 

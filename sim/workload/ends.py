@@ -47,12 +47,12 @@ def head(ops: Primitives) -> list[Operator]:
     ]
 
 
-def next_token_input(ops: Primitives) -> list[Operator]:
+def next_token_input(ops: Primitives, own_table: bool) -> list[Operator]:
     """An MTP layer starts from the next token's embedding, joined to the hidden state."""
     scenario, hidden = ops.scenario, ops.scenario.model.hidden
     tokens = scenario.local_tokens
     return [
-        replace(embedding(ops), parameters=0.0),
+        embedding(ops) if own_table else replace(embedding(ops), parameters=0.0),
         ops.operator("mtp.input", saved=2 * tokens * hidden * ops.element),
         ops.norm("mtp.norm", tokens, 2 * hidden, ops.operand),
         ops.linear(

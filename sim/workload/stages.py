@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from sim.spec.scenario import Scenario
@@ -31,29 +31,45 @@ def build_stages(scenario: Scenario) -> list[Stage]:
         return Placed(block_of(model.is_moe(index), model.is_windowed(index)), index)
 
     edges = [0, *accumulate(scenario.stage_layers)]
-    stages = [
-        [layer(index) for index in range(first, stop)] for first, stop in zip(edges, edges[1:], strict=False)
-    ]
+    stages = [[layer(index) for index in range(first, stop)] for first, stop in pairwise(edges)]
     stages[0].insert(0, Placed(assemble("embedding", [[embedding(ops)]])))
     output = head(ops)
-    norm_only = assemble(
+    borrowed_head = assemble(
         "head", [[op if op.name != "head" else replace(op, parameters=0.0) for op in output]]
     )
+    apart = ends_apart(scenario)
     for depth in range(model.mtp_layers):
-        stages[-1] += [
-            Placed(assemble("mtp", [next_token_input(ops)])),
-            layer(model.layers + depth),
-            Placed(norm_only),
-        ]
-    shares_table = model.tied_embeddings and not holds_second_table(scenario)
-    stages[-1].append(Placed(norm_only if shares_table else assemble("head", [output])))
+        own_table = apart and depth == 0 and not model.tied_embeddings
+        joined = assemble("mtp", [next_token_input(ops, own_table)])
+        stages[-1] += [Placed(joined), layer(model.layers + depth), Placed(borrowed_head)]
+    shares_table = model.tied_embeddings and not apart
+    stages[-1].append(Placed(borrowed_head if shares_table else assemble("head", [output])))
+    if scatters_sends(scenario):
+        gather = ops.tp_collective("pipeline", "all_gather", boundary_bytes(scenario) * scenario.layout.tp)
+        ahead = assemble("receive", [[ops.operator("receive", forward=gather)]])
+        back = assemble("receive", [[ops.operator("receive", backward=gather)]])
+        for earlier, later in pairwise(stages):
+            earlier.append(Placed(back))
+            later.insert(0, Placed(ahead))
     return [tuple(stage) for stage in stages]
 
 
-def holds_second_table(scenario: Scenario) -> bool:
-    """Whether a tied head lives apart from the embedding, as a copy of it."""
-    ends_meet = scenario.layout.pp == 1 or scenario.layout.schedule in ("zb-v", "dualpipe-v", "dualpipe")
-    return scenario.model.tied_embeddings and not ends_meet
+def scatters_sends(scenario: Scenario) -> bool:
+    return scenario.software.scatter_pipeline_sends and scenario.layout.tp > scenario.layout.sequence_shards
+
+
+def boundary_bytes(scenario: Scenario) -> float:
+    """What each rank sends to the next stage for one micro-batch."""
+    whole = scenario.local_tokens * scenario.model.hidden * scenario.training.element_bytes
+    return whole / scenario.layout.tp if scatters_sends(scenario) else whole
+
+
+def ends_apart(scenario: Scenario) -> bool:
+    """Whether the last stage is on another rank than the embedding, and needs a copy to use it."""
+    if order := scenario.inputs.order:
+        last = f"{scenario.layout.stages - 1}F0"
+        return not any({"0F0", last} <= set("&".join(row).split("&")) for row in order)
+    return scenario.layout.pp > 1 and scenario.layout.schedule not in ("zb-v", "dualpipe-v", "dualpipe")
 
 
 def _layer(ops: Primitives, moe: bool, windowed: bool) -> Block:

@@ -1,0 +1,118 @@
+"""Where the step goes: each moment of each device is given to one kind of time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.analysis.spans import Run, rank_intervals
+from sim.engine.program import Task
+from sim.hardware.tiers import Floats
+
+TRAFFIC = ("tp", "cp", "ep", "pp", "dp")
+KINDS = ("compute", "recompute", "optimizer", "host", *TRAFFIC, "imbalance", "bubble")
+
+
+class Breakdown(NamedTuple):
+    seconds: dict[str, float]  # the mean over devices
+    comm_busy: float  # seconds with any transfer in flight
+    by_position: list[dict[str, float]]
+
+
+class Intervals(NamedTuple):
+    """Sorted and disjoint."""
+
+    start: Floats
+    end: Floats
+
+    @property
+    def length(self) -> float:
+        return float((self.end - self.start).sum())
+
+    def overlap(self, other: "Intervals") -> float:
+        if not (len(self.start) and len(other.start)):
+            return 0.0
+        before = np.concatenate([[0.0], np.cumsum(self.end - self.start)])
+
+        def covered(times: Floats) -> float:
+            index = np.searchsorted(self.start, times, side="right")
+            return float((before[index] - np.maximum(self.end[index - 1] - times, 0) * (index > 0)).sum())
+
+        return covered(other.end) - covered(other.start)
+
+
+def union(pairs: list[tuple[float, float]]) -> Intervals:
+    start, end = np.array(sorted(pairs)).reshape(-1, 2).T
+    end = np.maximum.accumulate(np.maximum(start, end))
+    start[1:] = np.maximum(start[1:], end[:-1])
+    return Intervals(start, end)
+
+
+def break_down(run: Run) -> Breakdown:
+    setting = run.plan.setting
+    totals = np.zeros((setting.scenario.layout.pp, len(KINDS) + 1))
+    for place in setting.places:
+        totals[place.position] += (
+            _of_cohort(run, place.index) * len(place.replicas) / len(setting.grid.cohorts)
+        )
+    mean = totals.mean(axis=0).tolist()
+    by_position = [dict(zip(KINDS, row, strict=False)) for row in totals.tolist()]
+    return Breakdown(dict(zip(KINDS, mean, strict=False)), mean[-1], by_position)
+
+
+def _of_cohort(run: Run, cohort: int) -> Floats:
+    """Seconds of each kind for the cohort's rank of mean speed, then those with a transfer in flight.
+
+    A running operator counts first, then the device's own transfers, then host, imbalance and bubble.
+    """
+    score, spans, step = run.plan.costing.scores[cohort], run.spans(cohort), run.outcome.end
+    role = score.pieces.role[spans.piece]
+    begin, busy_from, end = rank_intervals(spans, score.stall[role], score.mean[spans.piece])
+    roles = len(score.stall)
+    busy = np.bincount(role, end - busy_from, roles)
+    seconds = dict.fromkeys(KINDS, 0.0)
+    seconds["optimizer"] = busy[-1]
+    seconds["recompute"] = busy @ score.recompute_share
+    seconds["compute"] = busy[:-1].sum() - seconds["recompute"]
+
+    sending = spans.wire_end > spans.start
+    sent_until = np.where(sending, spans.wire_end, begin)
+    own = Intervals(np.where(sending, spans.start, begin), sent_until)
+    rest = Intervals(np.maximum(busy_from, sent_until), np.maximum(end, sent_until))
+    exposed = np.bincount(role, (own.end - own.start) - (end - busy_from) + (rest.end - rest.start), roles)
+    for transfer, time in zip(score.pieces.transfers, exposed.tolist(), strict=True):
+        if transfer:
+            seconds[transfer.kind] += time
+
+    beside = _add_background(seconds, run.background[cohort], own, rest)
+    stalled = rest.start > sent_until
+    waiting = Intervals(sent_until[stalled], rest.start[stalled])
+    seconds["host"] = waiting.length - beside.overlap(waiting)
+    stream = run.plan.streams[cohort]
+    done = max(stream.tail.end, beside.end[-1] if len(beside.end) else 0.0)
+    bubbles = union(
+        [(since.end, until.end) for since, until in stream.bubbles if until.end > since.end] + [(done, step)]
+    )
+    seconds["bubble"] = bubbles.length - beside.overlap(bubbles)
+    seconds["imbalance"] = step - sum(seconds.values())
+    values = np.array([*seconds.values(), own.length + beside.length - own.overlap(beside)])
+    values[values < 1e-10 * step] = 0.0  # rounding, not time
+    return values
+
+
+def _add_background(
+    seconds: dict[str, float], tasks: list[Task], own: Intervals, rest: Intervals
+) -> Intervals:
+    """Give each kind the time that it is in flight with nothing earlier in the ranking going on."""
+    by_kind: dict[str, list[tuple[float, float]]] = {}
+    for task in tasks:
+        assert task.transfer
+        by_kind.setdefault(task.transfer.kind, []).append((task.start, task.end))
+    so_far: list[tuple[float, float]] = []
+    beside, exposed = union([]), 0.0
+    for kind in TRAFFIC:
+        if kind in by_kind:
+            so_far += by_kind[kind]
+            beside = union(so_far)
+            earlier, exposed = exposed, beside.length - own.overlap(beside) - rest.overlap(beside)
+            seconds[kind] += exposed - earlier
+    return beside

@@ -1,0 +1,41 @@
+"""Bytes and utilisation of every link, by kind of traffic."""
+
+import numpy as np
+import pandas as pd
+
+from sim.analysis.breakdown import TRAFFIC
+from sim.analysis.spans import Run
+from sim.hardware.network import Network, tier_of
+from sim.hardware.tiers import Floats, Ints
+
+
+def link_table(run: Run) -> pd.DataFrame:
+    """A row for each direction of each link that carries anything. Utilisation is over the whole step."""
+    scenario = run.scenario
+    network = Network(scenario.cluster, scenario.inputs.graph, every_link=True)
+    found: list[tuple[Ints, Floats, int]] = []
+    for channel in run.plan.setting.wiring.channels.values():
+        if channel.carried:
+            messages = channel.shape.messages(network, channel.groups)
+            pair, link, share = network.route(messages.source, messages.target)
+            links, column = np.unique(link, return_inverse=True)
+            for kind, sizes in channel.carried.items():
+                sent = sizes[messages.volume] * messages.weight
+                found.append((links, np.bincount(column, sent[pair] * share), TRAFFIC.index(kind)))
+    links = np.unique(np.concatenate([np.empty(0, np.int64), *(each for each, _, _ in found)]))
+    carried = np.zeros((len(TRAFFIC), len(links)))
+    for mine, sizes, kind_number in found:
+        carried[kind_number, np.searchsorted(links, mine)] += sizes
+    ends = [network.ends(link) for link in links.tolist()]
+    bandwidth, total = network.bandwidth(links), carried.sum(axis=0)
+    return pd.DataFrame(
+        {
+            "source": [source for source, _ in ends],
+            "target": [target for _, target in ends],
+            "tier": np.array([tier.name for tier in network.tiers])[tier_of(links)],
+            "bandwidth": bandwidth,
+            "bytes": total,
+            "utilisation": total / bandwidth / run.outcome.end,
+        }
+        | {f"{kind}_bytes": sizes for kind, sizes in zip(TRAFFIC, carried, strict=True)}
+    )

@@ -1,0 +1,115 @@
+"""The sentences that go with a result: what was assumed, and what needs attention."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sim.analysis.confidence import Confidence
+from sim.analysis.spans import Run
+from sim.routing.loads import groups_differ
+from sim.routing.replay import plans_placement
+from sim.spec.scenario import Scenario
+from sim.workload.experts import deduplicates
+
+GIB = 2**30
+
+
+def assumptions(run: Run, confidence: Confidence) -> list[str]:
+    found = [*_hardware(run.scenario), *_experts(run), *_idle_settings(run)]
+    if confidence.outside:
+        found.append(f"This is outside all that was validated: {'; '.join(confidence.outside)}.")
+    return [*found, confidence.basis]
+
+
+def warnings(run: Run, memory: dict[str, Any]) -> list[str]:
+    scenario, found = run.scenario, []
+    if not memory["fits"]:
+        needs = f"{memory['peak_bytes'] / GIB:.1f} GiB"
+        if memory["reserved_bytes"] > memory["peak_bytes"]:
+            needs += f" ({memory['reserved_bytes'] / GIB:.1f} GiB with runtime and fragmentation)"
+        found.append(
+            f"Does not fit in memory: rank {memory['rank']} needs {needs} of {memory['capacity_bytes'] / GIB:.1f} GiB. "
+            f"Try {_memory_remedy(scenario, memory)}."
+        )
+    if scenario.overlaps("ep") and scenario.layout.ep > 1 and not _is_woven(run):
+        found.append(
+            f"The ep overlap has no effect: {scenario.layout.schedule} pairs no forward with a backward here. "
+            "Use 1f1b, interleaved or dualpipe, with more micro-batches."
+        )
+    if scenario.layout.tp > scenario.cluster.scale_up.size and not scenario.cluster.graph:
+        found.append(
+            f"tp = {scenario.layout.tp} spans nodes of {scenario.cluster.scale_up.size}, so it crosses the NICs."
+        )
+    return found
+
+
+def _memory_remedy(scenario: Scenario, memory: dict[str, Any]) -> str:
+    if memory["activations_bytes"] + memory["buffers_bytes"] > memory["peak_bytes"] / 2:
+        recompute = "more recomputation, " * (scenario.training.recompute != "full")
+        return (
+            f"{recompute}{'a smaller micro_batch, ' * (scenario.training.micro_batch > 1)}a larger tp or cp"
+        )
+    return f"{'a higher zero stage, ' * (scenario.layout.zero < 3)}a larger pp, {'ep or ' * bool(scenario.model.moe)}tp"
+
+
+def _is_woven(run: Run) -> bool:
+    return any(passage.template.woven for score in run.plan.costing.scores for passage in score.passages)
+
+
+def _hardware(scenario: Scenario) -> Iterator[str]:
+    device, software, training = scenario.cluster.device, scenario.software, scenario.training
+    yield (
+        f"MFU is against the dense {training.precision} peak of {device.peak(training.precision) / 1e12:,.0f} TFLOP/s, "
+        "and counts causal attention as half the square."
+    )
+    overlap = f"overlapping {', '.join(software.overlap)}" if software.overlap else "with no overlap"
+    yield f"Software is {software.name}, with {software.attention} attention, {overlap}."
+    curves = device.provenance.curves_from
+    if software.exact:
+        yield "Operators run at their roofline and links at their stated rates, and the host costs nothing."
+    elif curves is None:
+        yield f"No kernels of {device.name} were measured, so it takes a generic efficiency curve."
+    elif curves != device.name:
+        yield f"{device.name} takes the efficiency curves that were measured on {curves}."
+    for key, fabric in (("scale_up", device.scale_up), ("scale_out", device.scale_out)):
+        given = scenario.inputs.document["cluster"].get(key) or {}
+        used = scenario.cluster.devices > (scenario.cluster.scale_up.size if key == "scale_out" else 1)
+        if used and not (fabric or "bandwidth" in given or scenario.cluster.graph):
+            yield f"No {key} bandwidth was given, so it is an H100's."
+
+
+def _experts(run: Run) -> Iterator[str]:
+    scenario, loads = run.scenario, run.plan.setting.loads
+    if loads is None:
+        return
+    routing = scenario.routing
+    if routing.load == "balanced":
+        yield "Routing is exactly even, as with forced balance; a real router is slower (routing.load: typical)."
+    elif loads.replay:
+        yield from loads.replay.notes()
+    else:
+        groups = " and expert group" * groups_differ(scenario)
+        yield f"Expert loads are {routing.load}, drawn afresh for each layer, micro-batch{groups} from seed {scenario.seed}."
+    if routing.capacity_factor:
+        fate = "padded to it" if routing.pad else "not padded"
+        yield f"Rows past capacity factor {routing.capacity_factor:g}, for each sender and expert, are dropped; slots are {fate}."
+    if plans_placement(scenario):
+        known = (
+            "earlier steps" if loads.replay and loads.replay.step else "these same loads, which flatters it"
+        )
+        yield f"Experts are placed as EPLB would, planned on {known}."
+    if deduplicates(scenario) and not (loads.replay and loads.replay.trace.token_experts is not None):
+        yield "Tokens that reach each node and rank are estimated from the expert loads."
+    if _is_woven(run) and routing.load != "balanced":
+        yield "In overlapped pairs, idle time is split between ep and imbalance as a rank of mean load sees it."
+
+
+def _idle_settings(run: Run) -> Iterator[str]:
+    scenario = run.scenario
+    if scenario.model.moe is None:
+        if scenario.routing != type(scenario.routing)():
+            yield "The model is dense, so the routing section has nothing to act on."
+        return
+    if scenario.routing.pad and scenario.software.dispatcher in ("deepep", "hybridep"):
+        yield "Padded slots have a fixed shape, so they go by a plain All-to-All."
+    if scenario.overlaps("shared_expert") and scenario.overlaps("ep"):
+        yield "The ep overlap already hides the exchanges, so shared experts run in line."

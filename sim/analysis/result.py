@@ -1,0 +1,84 @@
+"""What a simulation gives back."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sim.analysis.ledger import Ledger
+from sim.analysis.memory import Usage
+from sim.analysis.spans import Run
+from sim.spec.scenario import Scenario
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Details:
+    """What the tables and reports are read from."""
+
+    run: Run
+    ledger: Ledger
+    usage: list[Usage]  # for each cohort
+
+
+@dataclass(frozen=True)
+class Result:
+    """Times are seconds, sizes bytes and shares 0 to 1; docs/results.md defines each field."""
+
+    name: str
+    step_time_s: float
+    mfu: float
+    comm_share: float
+    tokens_per_s: float
+    tokens_per_s_per_device: float
+    tflops_per_device: float
+    hfu: float
+    mfu_bf16: float
+    comm_busy_share: float
+    flops: dict[str, float]
+    breakdown_s: dict[str, float]
+    network_bytes: dict[str, float]
+    hbm_bytes: dict[str, float]
+    params: dict[str, int]
+    memory: dict[str, Any]
+    routing: dict[str, float] | None
+    stages: list[dict[str, Any]] = field(repr=False)
+    whole_run: dict[str, float] | None
+    rules_of_thumb: dict[str, float] = field(repr=False)
+    likely_range_s: list[float] | None
+    validated: bool
+    trace_steps: dict[str, Any] | None
+    assumptions: list[str] = field(repr=False)
+    warnings: list[str]
+    details: Details = field(repr=False, compare=False)
+
+    @property
+    def scenario(self) -> Scenario:
+        return self.details.run.scenario
+
+    def to_dict(self) -> dict[str, Any]:
+        from copy import deepcopy
+
+        return {
+            each.name: deepcopy(getattr(self, each.name)) for each in fields(self) if each.name != "details"
+        }
+
+    @cached_property
+    def ledger(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.details.ledger.rows())
+
+    @cached_property
+    def timeline(self) -> "pd.DataFrame":
+        """Every operator and transfer of one rank at each pipeline position."""
+        from sim.analysis.timeline import timeline
+
+        return timeline(self.details.run)
+
+    @cached_property
+    def links(self) -> "pd.DataFrame":
+        from sim.analysis.links import link_table
+
+        return link_table(self.details.run)

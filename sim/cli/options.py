@@ -1,0 +1,63 @@
+"""The options that every command takes."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from sim.spec.errors import ScenarioError
+
+if TYPE_CHECKING:
+    from sim.spec.scenario import Scenario
+
+ScenarioName = Annotated[str, Argument(metavar="SCENARIO", help="A file, or the name of a shipped scenario.")]
+Sets = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a dotted key. Repeatable.")
+]
+Profile = Annotated[Path | None, Option(metavar="FILE", help="A partial scenario, laid over before --set.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained report.")]
+Out = Annotated[Path | None, Option(metavar="FILE", help="Also write the answer to a file.")]
+
+
+def split_setting(text: str, option: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip()):
+        raise ScenarioError(f"{option} {text}: expected KEY=VALUE, as in {option} layout.ep=8")
+    return key.strip(), value
+
+
+def overrides(sets: list[str] | None) -> dict[str, Any]:
+    from sim.spec.documents import parse
+
+    found: dict[str, Any] = {}
+    for text in sets or ():
+        key, value = split_setting(text, "--set")
+        found.pop(key, None)  # a key that is set again takes its later place
+        found[key] = parse(value, f"--set {key}")
+    return found
+
+
+def scenario_from(name: str, sets: list[str] | None, profile: Path | None) -> "Scenario":
+    from sim.loading import load
+
+    return load(name, overrides(sets), profile=profile)
+
+
+def check_outputs(outputs: list[Path | None], inputs: list[str | Path | None]) -> None:
+    """Before any long work: each output can be written, and is no input or other output."""
+    from sim.formats.output import check_writable
+
+    taken = {Path(path).resolve() for path in inputs if path and Path(path).is_file()}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise ScenarioError(
+                f"{path}: this command already reads or writes that file; choose another name"
+            )
+        check_writable(path)
+        taken.add(path.resolve())
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))

@@ -1,0 +1,131 @@
+"""Collectives as who sends how much to whom, for each byte of the buffer."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.hardware.network import Network
+from sim.hardware.tiers import Floats, Ints
+
+
+class Messages(NamedTuple):
+    """Each message's size is `weight` times entry `volume` of the collective's sizes."""
+
+    source: Ints
+    target: Ints
+    weight: Floats
+    volume: Ints
+    latency: float
+
+
+def direct(network: Network, source: Ints, target: Ints, weight: float = 1.0, steps: int = 1) -> Messages:
+    source, target = source.ravel(), target.ravel()
+    latency = steps * network.latency(source, target)
+    return Messages(source, target, np.full(len(source), weight), np.zeros(len(source), np.int64), latency)
+
+
+def neighbour_ring(network: Network, groups: Ints) -> Messages:
+    """Point-to-point sends to the next member, as in ring attention."""
+    size = groups.shape[1]
+    return direct(network, groups, np.roll(groups, -1, axis=1), 1 - 1 / size, size - 1)
+
+
+def all_to_all(network: Network, groups: Ints) -> Messages:
+    size = groups.shape[1]
+    source, target = np.nonzero(~np.eye(size, dtype=bool))
+    return direct(network, groups[:, source], groups[:, target], 1 / size)
+
+
+def reduction(network: Network, groups: Ints, algorithm: str) -> Messages:
+    """An all-reduce by `ring`, `tree` or `hierarchical`; or `half_ring`, an all-gather or reduce-scatter.
+
+    Like NCCL's channels, it leaves each node by as many NICs as the group has there.
+    """
+    size = groups.shape[1]
+    order = np.argsort(network.domain_of[groups], axis=1, kind="stable")
+    ranks = np.take_along_axis(groups, order, axis=1).ravel()
+    index = np.arange(len(ranks))
+    # A run is a group's members in one node.
+    opens = (index % size == 0) | (np.diff(network.domain_of[ranks], prepend=-1) != 0)
+    run = np.cumsum(opens) - 1
+    run_start = np.flatnonzero(opens)
+    members = np.diff(run_start, append=len(ranks))[run]
+    lane = index - run_start[run]
+    nodes = np.bincount(run_start // size)[index // size]
+    lanes = members.reshape(-1, size).min(axis=1)[index // size]
+    leaves = (lane < lanes) & (nodes > 1)
+    next_run = index - lane + members
+    next_run = np.where(next_run % size == 0, next_run - size, next_run)
+
+    most_nodes, most_members = int(nodes.max()), int(members.max())
+    if algorithm in ("ring", "half_ring"):
+        rounds = 2 if algorithm == "ring" else 1
+        outer = np.full(len(ranks), rounds * (1 - 1 / size))
+        inner = outer * (1 - leaves / lanes)
+        inner_steps, outer_steps = rounds * (size - most_nodes), float(rounds * (most_nodes - 1))
+    else:
+        inner, inner_steps = 2 * (1 - 1 / members), 2 * (most_members - 1)
+        # In a double binary tree a node sends each half to a parent and two children.
+        outer = np.minimum(nodes - 1.0, 2) if algorithm == "tree" else 2 * (1 - 1 / nodes)
+        outer_steps = 2 * math.log2(most_nodes) if algorithm == "tree" else 2 * (most_nodes - 1)
+
+    stays = members > 1
+    following = ranks[run_start[run] + (lane + 1) % members]
+    near = _within_node(network, ranks[stays], following[stays], run[stays], inner[stays])
+    far = ranks[leaves], ranks[(next_run + lane)[leaves]], (outer / lanes)[leaves]
+    latency = inner_steps * network.latency(*near[:2]) + outer_steps * network.latency(*far[:2])
+    source, target, weight = map(np.concatenate, zip(near, far, strict=True))
+    return Messages(source, target, weight, np.zeros(len(source), np.int64), latency)
+
+
+def _within_node(
+    network: Network, ranks: Ints, following: Ints, run: Ints, weight: Floats
+) -> tuple[Ints, Ints, Floats]:
+    """On a mesh or torus, rings are laid over every direct link between members."""
+    if network.lattice is None or not len(ranks):
+        return ranks, following, weight
+    neighbours = network.lattice.neighbours(ranks)
+    run_of = np.full(max(neighbours.max(), ranks.max()) + 1, -1)
+    run_of[ranks] = run
+    direct_links = run_of[neighbours] == run[:, None]
+    choices = np.column_stack([neighbours, following])
+    sender, choice = np.nonzero(np.column_stack([direct_links, ~direct_links.any(axis=1)]))
+    return ranks[sender], choices[sender, choice], (weight / np.bincount(sender))[sender]
+
+
+def dispatch(network: Network, groups: Ints, parts: Ints | None, by_sender: bool) -> Messages:
+    """Tokens to experts. `groups` is [copy, group, ep, etp]; each etp index exchanges by itself.
+
+    The sizes are [group, sender or 1, ep + nodes]: a sender's bytes for each rank, then for each node.
+    With `parts` (the node of each EP position), a token crosses once to the peer on its own rail in the
+    target's node, which forwards it.
+    """
+    _, count, ep, etp = groups.shape
+    nodes = 0 if parts is None else int(parts[-1]) + 1
+
+    def leg(sender: Ints, start: Ints, stop: Ints, entry: Ints) -> tuple[Ints, Ints, Ints]:
+        moving = start != stop
+        sender, start, stop, entry = (column[moving] for column in (sender, start, stop, entry))
+        row = np.arange(count)[:, None, None] * (ep * etp if by_sender else 1)
+        row = row + (sender[:, None] * etp + np.arange(etp)) * by_sender
+        volume = np.broadcast_to(row * (ep + nodes) + entry[:, None], (len(groups), count, len(start), etp))
+        return groups[:, :, start].ravel(), groups[:, :, stop].ravel(), volume.ravel()
+
+    sender, target = np.divmod(np.arange(ep * ep), ep)
+    if parts is None:
+        legs = [leg(sender, sender, target, target)]
+    else:
+        first, width = np.searchsorted(parts, np.arange(nodes)), np.bincount(parts)
+        proxy = first + (np.arange(ep) - first[parts])[:, None] % width  # [sender, node]
+        crossing, node = np.divmod(np.arange(ep * nodes), nodes)
+        legs = [
+            leg(crossing, crossing, proxy[crossing, node], ep + node),
+            leg(sender, proxy[sender, parts[target]], target, target),
+        ]
+    source, destination, volume = map(np.concatenate, zip(*legs, strict=True))
+    return Messages(source, destination, np.ones(len(source)), volume, network.latency(source, destination))
+
+
+def reversed_messages(messages: Messages) -> Messages:
+    return messages._replace(source=messages.target, target=messages.source)

@@ -1,0 +1,70 @@
+"""A collective's messages, turned into seconds on each link."""
+
+from typing import Any
+
+import numpy as np
+
+from sim.hardware.collectives import Messages
+from sim.hardware.network import Network, tier_of
+from sim.hardware.tiers import Floats, Ints
+from sim.spec.software import Software
+
+DENSE_ENTRIES = 2**22
+
+
+class Route:
+    """Link loads are linear in the collective's sizes, so the map is worked out once."""
+
+    def __init__(
+        self,
+        network: Network,
+        software: Software,
+        messages: Messages,
+        volumes: int = 1,
+        reduces: bool = False,
+    ) -> None:
+        pair, link, share = network.route(messages.source, messages.target)
+        self.links, column = np.unique(link, return_inverse=True)
+        self.sent = np.bincount(messages.volume, messages.weight, volumes)  # for each unit of each size
+        tier, bandwidth = tier_of(self.links), network.bandwidth(self.links)
+        self.latency, self._ramp = messages.latency, 0.0
+        if not software.exact and len(tier):
+            fabrics = [each.fabric for each in network.tiers]
+            bandwidth *= np.array([fabric.efficiency for fabric in fabrics])[tier]
+            bandwidth *= np.minimum(
+                software.costs.collective_efficiency, [1 / f.efficiency for f in fabrics]
+            )[tier]
+            if reduces and network.tiers[0].name == "scale_up":
+                bandwidth[tier == 0] *= network.cluster.scale_up.in_switch_reduction
+            widest = fabrics[tier.max()]
+            self.latency += widest.startup
+            self._ramp = widest.ramp_bytes / widest.bandwidth
+        load = messages.weight[pair] * share / bandwidth[column]
+        self._seconds = _matrix(messages.volume[pair], column, load, (volumes, len(self.links)))
+        # Links that carry the same mix of sizes need be looked at only once.
+        mix = np.sqrt(np.arange(2, volumes + 2)) % 1 + 1
+        self._distinct = self._seconds[:, np.unique(mix @ self._seconds, return_index=True)[1]]
+        # Equal for links that carry the same when all sizes are equal.
+        self.pattern = (np.ones(volumes) @ self._seconds).astype(np.float32).view(np.int32).astype(np.int64)
+
+    def busiest(self, sizes: Floats) -> Floats:
+        """[use] from [use, size]: seconds on the busiest link."""
+        result: Floats = (sizes @ self._distinct).max(axis=1, initial=0.0)
+        return result
+
+    def seconds(self, sizes: Floats) -> Floats:
+        busiest = self.busiest(sizes)
+        return self.latency + busiest + np.sqrt(busiest * self._ramp)
+
+    def on_links(self, sizes: Floats) -> Floats:
+        """[link] from [size]: seconds on each link."""
+        result: Floats = sizes @ self._seconds
+        return result
+
+
+def _matrix(row: Ints, column: Ints, value: Floats, shape: tuple[int, int]) -> Any:
+    if shape[0] * shape[1] <= DENSE_ENTRIES:
+        return np.bincount(row * shape[1] + column, value, shape[0] * shape[1]).reshape(shape)
+    from scipy.sparse import csc_array
+
+    return csc_array((value, (row, column)), shape=shape)

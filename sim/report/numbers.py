@@ -1,0 +1,29 @@
+"""Numbers as people read them."""
+
+
+def seconds(value: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)):
+        if abs(value) >= size:
+            return f"{value / size:,.0f} {unit}" if abs(value) >= 1e4 else f"{value / size:.4g} {unit}"
+    return f"{value * 1e9:.3g} ns" if value else "0"
+
+
+def scaled(value: float, unit: str = "") -> str:
+    """With a decimal prefix: 4.29 GB."""
+    for power, prefix in reversed(list(enumerate(["", "k", "M", "G", "T", "P", "E"]))):
+        if abs(value) >= 0.9995 * 1000**power:
+            return f"{value / 1000**power:.3g} {prefix}{unit}".rstrip()
+    return f"{value:.3g} {unit}".rstrip()
+
+
+def count(value: float) -> str:
+    """As parameters and tokens are spoken of: 671B, 14.8T."""
+    return scaled(value).replace("G", "B").replace(" ", "")
+
+
+def gib(value: float) -> str:
+    return f"{value / 2**30:,.1f} GiB"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}"

@@ -1,0 +1,72 @@
+"""Replicas with the same loads and the same links are simulated once."""
+
+import numpy as np
+
+from sim.hardware.network import Network
+from sim.hardware.tiers import Ints
+from sim.routing.loads import groups_differ
+from sim.spec import limits
+from sim.spec.errors import ScenarioError
+from sim.spec.scenario import Scenario
+from sim.workload.grid import RankGrid
+
+
+def fold_replicas(scenario: Scenario, grid: RankGrid, network: Network) -> list[Ints]:
+    """Classes of replicas. The first of each is simulated, and stands for the rest."""
+    offsets = np.array([grid.offset(position) for position in range(scenario.layout.pp)])
+    ranks = (offsets[:, None] + grid.cohorts[:, None]).reshape(len(grid.cohorts), -1)
+    talks = ranks.shape[1] > 1
+    irregular = scenario.inputs.graph is not None or (
+        scenario.cluster.slow_links and not own_links(grid, network)
+    )
+    if groups_differ(scenario) or (talks and irregular):
+        classes = unfolded(grid)
+    else:
+        mixed = _signatures(scenario, network, ranks)
+        _, label = np.unique(mixed.view(f"V{mixed.shape[1] * 8}").ravel(), return_inverse=True)
+        members = np.split(np.argsort(label, kind="stable"), np.cumsum(np.bincount(label))[:-1])
+        classes = sorted(members, key=lambda each: each[0])
+    if (passes := len(classes) * scenario.micro_batches * scenario.model.layers) > limits.LAYER_PASSES:
+        raise ScenarioError(
+            f"training.global_batch: {len(classes)} replicas that differ make {passes:,} layer passes, past "
+            f"the limit of {limits.LAYER_PASSES:,}; use routing.load: balanced or a trace, or a smaller batch"
+        )
+    return classes
+
+
+def unfolded(grid: RankGrid) -> list[Ints]:
+    return list(np.arange(len(grid.cohorts))[:, None])
+
+
+def own_links(grid: RankGrid, network: Network) -> bool:
+    """Whether each replica's traffic keeps to the ports of its own ranks."""
+    cluster = network.cluster
+    if len(network.tiers) != 2 or cluster.scale_up.kind == "torus":
+        return False
+    if cluster.devices <= network.domain_size or cluster.scale_out.kind != "rail":
+        return not any(link.dead for link in cluster.slow_links)
+    # Otherwise a message that changes rail passes through a neighbour.
+    size, width, node = grid.cohorts.shape[1], grid.cohorts.size, network.domain_size
+    in_order = bool((grid.cohorts.ravel() == np.arange(width)).all())
+    aligned = not (size % node and node % size) and (width % node == 0 or width == cluster.devices)
+    return in_order and aligned and not any(link.dead for link in cluster.slow_links)
+
+
+def _signatures(scenario: Scenario, network: Network, ranks: Ints) -> Ints:
+    """[replica, feature]: all that can tell two replicas' times apart."""
+    cluster = scenario.cluster
+    nodes = network.domain_of[ranks]
+    features = [nodes - nodes[:, :1]]
+    if cluster.slow_devices or cluster.slow_links:
+        marks = np.zeros(cluster.devices, np.int64)
+        marks[list(cluster.slow_devices)] = np.array(list(cluster.slow_devices.values())).view(np.int64)
+        for owner in network.slow_owners():
+            marks[owner] = -1 - owner
+        features.append(marks[ranks])
+    if network.lattice and cluster.scale_up.kind == "torus":
+        features.append(network.lattice.displacement(np.broadcast_to(ranks[:, :1], ranks.shape), ranks))
+    for level in range(len(network.tiers) - 2):
+        switch = network.switch_above(ranks, level)
+        everyone = np.bincount(network.switch_above(np.arange(cluster.devices), level))
+        features += [switch - switch[:, :1], everyone[switch]]
+    return np.ascontiguousarray(np.concatenate(features, axis=1))

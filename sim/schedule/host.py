@@ -1,0 +1,34 @@
+"""The host launches kernels ahead of the device, and falls level with it at each synchronisation."""
+
+from sim.schedule.templates import Template
+from sim.spec.scenario import Scenario
+
+
+def host_stalls(
+    scenario: Scenario, template: Template, durations: list[float], head_start: float
+) -> list[float]:
+    """How long the device waits for the host before each piece, given each piece's usual duration.
+
+    The two are level when the action begins, and the host then needs `head_start` before its first launch.
+    """
+    stalls = [0.0] * len(durations)
+    if scenario.software.exact:
+        return stalls
+    sync_time = scenario.software.costs.sync_time * scenario.cluster.device.host_slowdown
+    host, device = head_start, 0.0
+    side_done = [0.0, 0.0]
+    for index, piece in enumerate(template.pieces):
+        reached = device
+        for beat, side, _ in piece:
+            if beat.after_sync:
+                # In a woven pair, the other half's kernels are already queued and keep the device busy.
+                host = max(host, side_done[side] if template.woven else reached) + sync_time
+            if beat.kernels and (late := host + beat.host_lead - reached) > 0:
+                stalls[index] += late
+                reached += late
+            host += beat.launching
+            reached += beat.nominal
+        device += stalls[index] + durations[index]
+        if not beat.trailing and durations[index]:
+            side_done[side] = device
+    return stalls

@@ -1,0 +1,219 @@
+"""All of one cohort's pieces, costed in arrays before the clock starts."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.engine.program import Pieces, Transfer
+from sim.hardware.tiers import Floats, Ints
+from sim.schedule.action import Action
+from sim.schedule.expert_work import ExpertWork
+from sim.schedule.host import host_stalls
+from sim.schedule.setting import UPDATE, Form, Place, Setting
+from sim.schedule.templates import Part, Template
+from sim.schedule.wiring import Channel, Shape
+from sim.workload.experts import deduplicates
+from sim.workload.operator import Collective
+
+
+@dataclass(eq=False)
+class Passage:
+    """One form of action, in as many versions as its micro-batches' loads call for. Arrays: [version, piece]."""
+
+    form: Form
+    template: Template
+    work: Floats  # the slowest rank's, with the host's stall
+    mean: Floats  # the mean rank's, without it
+    wire: Floats
+    stall: Floats  # [piece]
+    recompute: Floats  # [piece]: the part of `mean` that is recomputation
+    transfers: list[Transfer | None]
+    by_rank: dict[int, Floats] = field(default_factory=dict)  # piece -> [version, rank or seat], if woven
+    first: int = 0  # its first piece in the cohort's table
+
+
+@dataclass(frozen=True)
+class Score:
+    pieces: Pieces
+    mean: Floats  # [piece]
+    stall: Floats  # [role]
+    recompute_share: Floats  # [role]
+    passages: list[Passage]  # in the order of their roles; the optimizer's is last
+    versions: dict[Action, tuple[Passage, int]]
+
+
+class _Exchange(NamedTuple):
+    channel: Channel
+    transfer: Transfer
+    seconds: Floats  # [micro-batch or 1]
+    sizes: Floats  # [micro-batch or 1, size]
+
+
+class ScoreWriter:
+    def __init__(self, setting: Setting, place: Place, experts: ExpertWork | None) -> None:
+        self._setting, self._place, self._experts = setting, place, experts
+        self._scenario = setting.scenario
+        self._slowdowns = setting.slowdowns(place)
+        self._exchanges: dict[tuple[object, ...], _Exchange] = {}
+
+    def write(self) -> Score:
+        actions: dict[Form, list[Action]] = {}
+        position = self._place.position
+        for form, action in zip(self._setting.forms[position], self._setting.order[position], strict=True):
+            actions.setdefault(form, []).append(action)
+        actions[()] = [UPDATE]
+        passages = [self._passage(form, alike) for form, alike in actions.items()]
+        versions, roles, first, role = {}, [], 0, 0
+        for passage, alike in zip(passages, actions.values(), strict=True):
+            count, width = passage.work.shape
+            versions.update({action: (passage, number % count) for number, action in enumerate(alike)})
+            roles.append(np.tile(np.arange(role, role + width, dtype=np.int32), count))
+            passage.first, first, role = first, first + count * width, role + width
+        transfers = [transfer for passage in passages for transfer in passage.transfers]
+        usual = np.concatenate([passage.mean.mean(axis=0) for passage in passages])
+        work, wire, mean = (_gather(passages, column) for column in ("work", "wire", "mean"))
+        return Score(
+            Pieces(work, wire, np.concatenate(roles), transfers),
+            mean,
+            stall=np.concatenate([passage.stall for passage in passages]),
+            recompute_share=np.concatenate([passage.recompute for passage in passages])
+            / np.maximum(usual, 1e-300),
+            passages=passages,
+            versions=versions,
+        )
+
+    def _passage(self, form: Form, actions: list[Action]) -> Passage:
+        template = self._setting.template(form, self._place.position)
+        batches = np.array([[each.micro_batch for each in action] for action in actions], dtype=np.int64)
+        count = len(actions) if template.with_experts and self._loads_vary(form, template) else 1
+        width, slow = len(template.pieces), self._slowdowns
+        slowest, average = (1.0, 1.0) if slow is None else (slow.max(), slow.mean())
+        passage = Passage(
+            form,
+            template,
+            work=np.repeat(template.seconds[None] * slowest, count, axis=0),
+            mean=np.repeat(template.seconds[None] * average, count, axis=0),
+            wire=np.zeros((count, width)),
+            stall=np.zeros(width),
+            recompute=template.recompute * average,
+            transfers=[None] * width,
+        )
+        if template.woven and slow is not None:
+            passage.by_rank = {index: seconds * slow[None] for index, seconds in enumerate(template.seconds)}
+        for index in template.with_experts:
+            self._add_experts(passage, index, batches[:count])
+        for collective, indices in template.collectives.values():
+            self._add_collective(passage, collective, indices, batches)
+        self._add_stalls(passage)
+        return passage
+
+    def _loads_vary(self, form: Form, template: Template) -> bool:
+        assert self._experts
+        part = next(part for part in template.pieces[template.with_experts[0]] if part.beat.expert_costs)
+        return len(self._experts.loads(self._layer(form, part))[0].rows) > 1
+
+    def _layer(self, form: Form, part: Part) -> int:
+        layer = self._setting.stages[form[part.side][0]][part.slot].layer
+        assert self._experts and layer is not None
+        return self._experts.source_of(layer)
+
+    def _add_experts(self, passage: Passage, index: int, batches: Ints) -> None:
+        assert self._experts
+        by_rank = passage.template.seconds[index : index + 1, None]
+        for part in passage.template.pieces[index]:
+            for cost, again in part.beat.expert_costs:
+                seconds = _chosen(
+                    self._experts.seconds(cost, self._layer(passage.form, part)), batches[:, part.side]
+                )
+                by_rank = by_rank + seconds
+                passage.recompute[index] += seconds.mean() if again else 0.0
+        if self._slowdowns is not None:
+            by_rank = by_rank[:, self._setting.seats(self._place)] * self._slowdowns
+        passage.work[:, index], passage.mean[:, index] = (
+            by_rank.max(axis=1),
+            by_rank.sum(axis=1) / by_rank.shape[1],
+        )
+        if passage.template.woven and (passage.work[:, index] > passage.mean[:, index] * (1 + 1e-12)).any():
+            passage.by_rank[index] = by_rank
+
+    def _add_collective(
+        self, passage: Passage, collective: Collective, indices: list[int], batches: Ints
+    ) -> None:
+        own_stream = passage.template.woven and collective.traffic == "ep"
+        if not collective.per_row:
+            exchange = self._exchange(collective, None, own_stream)
+            passage.wire[:, indices] = exchange.seconds[0]
+            exchange.channel.carry(collective.traffic, collective.bytes * len(indices) * len(batches))
+            for index in indices:
+                passage.transfers[index] = exchange.transfer
+            return
+        for index in indices:
+            part = passage.template.pieces[index][0]
+            exchange = self._exchange(collective, self._layer(passage.form, part), own_stream)
+            passage.wire[:, index] = _chosen(exchange.seconds, batches[:, part.side])
+            sizes = _chosen(exchange.sizes, batches[:, part.side])
+            exchange.channel.carry(collective.traffic, sizes.sum(axis=0) * (len(batches) / len(sizes)))
+            passage.transfers[index] = exchange.transfer
+
+    def _exchange(self, collective: Collective, layer: int | None, own_stream: bool) -> _Exchange:
+        key = (collective.name, collective.bytes, layer, own_stream)
+        if key not in self._exchanges:
+            wiring, index = self._setting.wiring, self._place.index
+            channel, sizes, seconds = self._sized(collective, layer)
+            transfer = Transfer(
+                collective.name, collective.traffic, (index,), wiring.compute_share(collective.pattern)
+            )
+            usual = sizes.sum(axis=0) / len(sizes), float(seconds.sum()) / len(seconds)
+            wiring.transfer(channel, *usual, transfer, (index, own_stream))
+            self._exchanges[key] = _Exchange(channel, transfer, seconds, sizes)
+        return self._exchanges[key]
+
+    def _sized(self, collective: Collective, layer: int | None) -> tuple[Channel, Floats, Floats]:
+        setting, layout = self._setting, self._scenario.layout
+        if layer is None or self._experts is None:
+            sizes = np.array([[collective.bytes]])
+            channel = setting.wiring.collective(
+                collective.pattern, setting.groups(self._place, collective.group), collective.bytes
+            )
+            return channel, sizes, channel.seconds(sizes)
+        if collective.group == "etp":  # each ETP group moves its own rows, and the fullest sets the time
+            rows = self._experts.received_rows(layer) * collective.bytes
+            channel = setting.wiring.collective(collective.pattern, setting.groups(self._place, "etp"), 0.0)
+            return channel, rows.mean(axis=1, keepdims=True), channel.seconds(rows.max(axis=1, keepdims=True))
+        groups = setting.groups(self._place, "experts")
+        groups = groups.reshape(*groups.shape[:2], layout.ep, layout.etp)
+        parts = None
+        if deduplicates(self._scenario):
+            nodes = setting.wiring.network.domain_of[groups[0, 0, :, 0]]
+            parts = tuple(np.cumsum(np.diff(nodes, prepend=nodes[0]) != 0).tolist())
+        rows = self._experts.sent_rows(layer, parts)
+        channel = setting.wiring.channel(Shape(collective.pattern, parts, rows.shape[2] > 1), groups)
+        sizes = rows.reshape(len(rows), -1) * collective.bytes
+        return channel, sizes, channel.seconds(sizes)
+
+    def _add_stalls(self, passage: Passage) -> None:
+        costs, template = self._scenario.software.costs, passage.template
+        inline = np.array([cue.mode != "exchange" for cue in template.cues]) if template.woven else 1.0
+        durations = np.maximum(passage.work, passage.wire * inline).sum(axis=0) / len(passage.work)
+        head_start = costs.action_time * (self._scenario.software.cuda_graphs != "full")
+        head_start = (
+            head_start * self._scenario.cluster.device.host_slowdown if passage.form else costs.step_overhead
+        )
+        passage.stall = np.array(host_stalls(self._scenario, template, durations.tolist(), head_start))
+        passage.work += passage.stall
+        for index, by_rank in passage.by_rank.items():
+            passage.by_rank[index] = by_rank + passage.stall[index]
+
+
+def _chosen(by_micro_batch: Floats, batches: Ints) -> Floats:
+    return by_micro_batch if len(by_micro_batch) == 1 else by_micro_batch[batches]
+
+
+def _gather(passages: list[Passage], column: str) -> Floats:
+    """Join the passages' arrays into one, and leave views of it in their place."""
+    joined = np.concatenate([getattr(passage, column).ravel() for passage in passages])
+    for passage in passages:
+        shape = getattr(passage, column).shape
+        setattr(passage, column, joined[passage.first : passage.first + shape[0] * shape[1]].reshape(shape))
+    return joined

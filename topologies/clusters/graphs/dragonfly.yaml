@@ -1,0 +1,179 @@
+# A dragonfly in networkx's node-link form: 4 groups of 4 routers, with 4 devices on each router.
+# Routers are joined all to all within a group, and each pair of groups by one global link.
+graph: {bandwidth: 400 Gb/s, latency: 1 us}
+nodes:
+  - {id: g0r0}
+  - {id: 0}
+  - {id: 1}
+  - {id: 2}
+  - {id: 3}
+  - {id: g0r1}
+  - {id: 4}
+  - {id: 5}
+  - {id: 6}
+  - {id: 7}
+  - {id: g0r2}
+  - {id: 8}
+  - {id: 9}
+  - {id: 10}
+  - {id: 11}
+  - {id: g0r3}
+  - {id: 12}
+  - {id: 13}
+  - {id: 14}
+  - {id: 15}
+  - {id: g1r0}
+  - {id: 16}
+  - {id: 17}
+  - {id: 18}
+  - {id: 19}
+  - {id: g1r1}
+  - {id: 20}
+  - {id: 21}
+  - {id: 22}
+  - {id: 23}
+  - {id: g1r2}
+  - {id: 24}
+  - {id: 25}
+  - {id: 26}
+  - {id: 27}
+  - {id: g1r3}
+  - {id: 28}
+  - {id: 29}
+  - {id: 30}
+  - {id: 31}
+  - {id: g2r0}
+  - {id: 32}
+  - {id: 33}
+  - {id: 34}
+  - {id: 35}
+  - {id: g2r1}
+  - {id: 36}
+  - {id: 37}
+  - {id: 38}
+  - {id: 39}
+  - {id: g2r2}
+  - {id: 40}
+  - {id: 41}
+  - {id: 42}
+  - {id: 43}
+  - {id: g2r3}
+  - {id: 44}
+  - {id: 45}
+  - {id: 46}
+  - {id: 47}
+  - {id: g3r0}
+  - {id: 48}
+  - {id: 49}
+  - {id: 50}
+  - {id: 51}
+  - {id: g3r1}
+  - {id: 52}
+  - {id: 53}
+  - {id: 54}
+  - {id: 55}
+  - {id: g3r2}
+  - {id: 56}
+  - {id: 57}
+  - {id: 58}
+  - {id: 59}
+  - {id: g3r3}
+  - {id: 60}
+  - {id: 61}
+  - {id: 62}
+  - {id: 63}
+edges:
+  - {source: 0, target: g0r0}
+  - {source: 1, target: g0r0}
+  - {source: 2, target: g0r0}
+  - {source: 3, target: g0r0}
+  - {source: 4, target: g0r1}
+  - {source: 5, target: g0r1}
+  - {source: 6, target: g0r1}
+  - {source: 7, target: g0r1}
+  - {source: 8, target: g0r2}
+  - {source: 9, target: g0r2}
+  - {source: 10, target: g0r2}
+  - {source: 11, target: g0r2}
+  - {source: 12, target: g0r3}
+  - {source: 13, target: g0r3}
+  - {source: 14, target: g0r3}
+  - {source: 15, target: g0r3}
+  - {source: 16, target: g1r0}
+  - {source: 17, target: g1r0}
+  - {source: 18, target: g1r0}
+  - {source: 19, target: g1r0}
+  - {source: 20, target: g1r1}
+  - {source: 21, target: g1r1}
+  - {source: 22, target: g1r1}
+  - {source: 23, target: g1r1}
+  - {source: 24, target: g1r2}
+  - {source: 25, target: g1r2}
+  - {source: 26, target: g1r2}
+  - {source: 27, target: g1r2}
+  - {source: 28, target: g1r3}
+  - {source: 29, target: g1r3}
+  - {source: 30, target: g1r3}
+  - {source: 31, target: g1r3}
+  - {source: 32, target: g2r0}
+  - {source: 33, target: g2r0}
+  - {source: 34, target: g2r0}
+  - {source: 35, target: g2r0}
+  - {source: 36, target: g2r1}
+  - {source: 37, target: g2r1}
+  - {source: 38, target: g2r1}
+  - {source: 39, target: g2r1}
+  - {source: 40, target: g2r2}
+  - {source: 41, target: g2r2}
+  - {source: 42, target: g2r2}
+  - {source: 43, target: g2r2}
+  - {source: 44, target: g2r3}
+  - {source: 45, target: g2r3}
+  - {source: 46, target: g2r3}
+  - {source: 47, target: g2r3}
+  - {source: 48, target: g3r0}
+  - {source: 49, target: g3r0}
+  - {source: 50, target: g3r0}
+  - {source: 51, target: g3r0}
+  - {source: 52, target: g3r1}
+  - {source: 53, target: g3r1}
+  - {source: 54, target: g3r1}
+  - {source: 55, target: g3r1}
+  - {source: 56, target: g3r2}
+  - {source: 57, target: g3r2}
+  - {source: 58, target: g3r2}
+  - {source: 59, target: g3r2}
+  - {source: 60, target: g3r3}
+  - {source: 61, target: g3r3}
+  - {source: 62, target: g3r3}
+  - {source: 63, target: g3r3}
+  - {source: g0r0, target: g0r1, bandwidth: 800 Gb/s}
+  - {source: g0r0, target: g0r2, bandwidth: 800 Gb/s}
+  - {source: g0r0, target: g0r3, bandwidth: 800 Gb/s}
+  - {source: g0r1, target: g0r2, bandwidth: 800 Gb/s}
+  - {source: g0r1, target: g0r3, bandwidth: 800 Gb/s}
+  - {source: g0r2, target: g0r3, bandwidth: 800 Gb/s}
+  - {source: g1r0, target: g1r1, bandwidth: 800 Gb/s}
+  - {source: g1r0, target: g1r2, bandwidth: 800 Gb/s}
+  - {source: g1r0, target: g1r3, bandwidth: 800 Gb/s}
+  - {source: g1r1, target: g1r2, bandwidth: 800 Gb/s}
+  - {source: g1r1, target: g1r3, bandwidth: 800 Gb/s}
+  - {source: g1r2, target: g1r3, bandwidth: 800 Gb/s}
+  - {source: g2r0, target: g2r1, bandwidth: 800 Gb/s}
+  - {source: g2r0, target: g2r2, bandwidth: 800 Gb/s}
+  - {source: g2r0, target: g2r3, bandwidth: 800 Gb/s}
+  - {source: g2r1, target: g2r2, bandwidth: 800 Gb/s}
+  - {source: g2r1, target: g2r3, bandwidth: 800 Gb/s}
+  - {source: g2r2, target: g2r3, bandwidth: 800 Gb/s}
+  - {source: g3r0, target: g3r1, bandwidth: 800 Gb/s}
+  - {source: g3r0, target: g3r2, bandwidth: 800 Gb/s}
+  - {source: g3r0, target: g3r3, bandwidth: 800 Gb/s}
+  - {source: g3r1, target: g3r2, bandwidth: 800 Gb/s}
+  - {source: g3r1, target: g3r3, bandwidth: 800 Gb/s}
+  - {source: g3r2, target: g3r3, bandwidth: 800 Gb/s}
+  - {source: g0r1, target: g1r0, bandwidth: 1600 Gb/s, latency: 2 us}
+  - {source: g0r2, target: g2r0, bandwidth: 1600 Gb/s, latency: 2 us}
+  - {source: g0r3, target: g3r0, bandwidth: 1600 Gb/s, latency: 2 us}
+  - {source: g1r2, target: g2r1, bandwidth: 1600 Gb/s, latency: 2 us}
+  - {source: g1r3, target: g3r1, bandwidth: 1600 Gb/s, latency: 2 us}
+  - {source: g2r3, target: g3r2, bandwidth: 1600 Gb/s, latency: 2 us}
