@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from sim.cli.options import AsJson, Profile, Sets, overrides, print_json, scenario_from
+from sim.cli.options import AsJson, Commands, Profile, Sets, overrides, print_json, scenario_from
 from sim.spec import presets
 from sim.spec.errors import ScenarioError, suggestion
 
@@ -93,3 +93,6 @@ def _section(kind: str, name: str, sets: list[str] | None, profile: Path | None)
     for key in path.split("."):
         document = document[key]
     return validate(sections[kind], document).model_dump(mode="json", exclude_none=True)
+
+
+COMMANDS: Commands = {"list": list_presets, "show": show, "schema": schema}

@@ -4,7 +4,7 @@ import sys
 
 from typer import Typer
 
-from sim.cli import catalogue, run
+from sim.cli import accuracy, catalogue, megatron, run, studies
 from sim.spec.errors import ScenarioError
 
 app = Typer(
@@ -14,15 +14,9 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-COMMANDS = {
-    "run": run.run,
-    "ledger": run.ledger,
-    "list": catalogue.list_presets,
-    "show": catalogue.show,
-    "schema": catalogue.schema,
-}
-for name, command in COMMANDS.items():
-    app.command(name)(command)
+for module in (run, studies, accuracy, megatron, catalogue):
+    for name, command in module.COMMANDS.items():
+        app.command(name)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """The options that every command takes."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +12,7 @@ from sim.spec.errors import ScenarioError
 if TYPE_CHECKING:
     from sim.spec.scenario import Scenario
 
+Commands = dict[str, Callable[..., None]]
 ScenarioName = Annotated[str, Argument(metavar="SCENARIO", help="A file, or the name of a shipped scenario.")]
 Sets = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a dotted key. Repeatable.")

@@ -1,6 +1,16 @@
 """`run` and `ledger`."""
 
-from sim.cli.options import AsJson, Out, Profile, ScenarioName, Sets, check_outputs, print_json, scenario_from
+from sim.cli.options import (
+    AsJson,
+    Commands,
+    Out,
+    Profile,
+    ScenarioName,
+    Sets,
+    check_outputs,
+    print_json,
+    scenario_from,
+)
 
 
 def run(scenario: ScenarioName, sets: Sets = None, profile: Profile = None, as_json: AsJson = False) -> None:
@@ -38,3 +48,6 @@ def ledger(
         print_json(rows)
     else:
         print_ledger(console(), result, rows)
+
+
+COMMANDS: Commands = {"run": run, "ledger": ledger}

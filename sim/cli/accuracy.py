@@ -1,0 +1,3 @@
+from sim.cli.options import Commands
+
+COMMANDS: Commands = {}
