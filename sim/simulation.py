@@ -54,7 +54,10 @@ def _median_step(scenario: Scenario, steps: list[int]) -> Result:
         "worst_s": max(times),
         "worst_step": labels[int(np.argmax(times))],
     }
-    note = f"Times are those of step {labels[median]}, the median of {len(steps)}; memory is that of the fullest, step {labels[fullest]}."
+    note = (
+        f"Times are those of step {labels[median]}, the median of {len(steps)}; "
+        f"memory is that of the fullest, step {labels[fullest]}."
+    )
     return replace(
         result,
         trace_steps=spread,

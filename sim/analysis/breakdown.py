@@ -71,7 +71,7 @@ def _of_cohort(run: Run, cohort: int) -> Floats:
     busy = np.bincount(role, end - busy_from, roles)
     seconds = dict.fromkeys(KINDS, 0.0)
     seconds["optimizer"] = busy[-1]
-    seconds["recompute"] = busy @ score.recompute_share
+    seconds["recompute"] = float(busy @ score.recompute_share)
     seconds["compute"] = busy[:-1].sum() - seconds["recompute"]
 
     sending = spans.wire_end > spans.start

@@ -10,17 +10,19 @@ Row = dict[str, Any]
 def answers(result: Result, rows: list[Row]) -> list[tuple[str, str]]:
     scenario = result.scenario
     naive = scenario.software.attention == "naive"
+    square = [row for row in rows if row["family"] in ("attention", "softmax", "dropout")]
+    redone = ", ".join(dict.fromkeys(row["family"] for row in rows if row["phase"] == "recompute"))
     return [
         (
             "Does attention write an S x S matrix?",
             f"{'Yes' if naive else 'No'}: it is {scenario.software.attention} attention, with "
-            f"{_share(rows, [r for r in rows if r['family'] in ('attention', 'softmax', 'dropout')], 'total_bytes')} of HBM traffic.",
+            f"{_share(rows, square, 'total_bytes')} of HBM traffic.",
         ),
         ("Which small operators make a round trip to HBM?", _round_trips(rows)),
         ("Are expert weights read more than once?", _expert_reads(result, rows)),
         (
             "What is recomputed, what is saved, and at what price?",
-            f"Recomputed: {', '.join(dict.fromkeys(r['family'] for r in rows if r['phase'] == 'recompute')) or 'nothing'}, for "
+            f"Recomputed: {redone or 'nothing'}, for "
             f"{result.breakdown_s['recompute'] / result.step_time_s:.1%} of the step. "
             f"Saved: {result.memory['activations_bytes'] / 2**30:.1f} GiB at the peak.",
         ),
@@ -58,4 +60,5 @@ def _optimizer(rows: list[Row]) -> str:
         return "Yes."
     least = sum(row["bytes_lower_bound"] * row["calls"] for row in passes)
     names = ", ".join(row["operator"].removeprefix("optimizer.") for row in passes)
-    return f"No: {names} move {sum(row['total_bytes'] for row in passes) / least:.1f} times the bytes of one pass."
+    moved = sum(row["total_bytes"] for row in passes)
+    return f"No: {names} move {moved / least:.1f} times the bytes of one pass."

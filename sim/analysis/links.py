@@ -21,7 +21,9 @@ def link_table(run: Run) -> pd.DataFrame:
             links, column = np.unique(link, return_inverse=True)
             for kind, sizes in channel.carried.items():
                 sent = sizes[messages.volume] * messages.weight
-                found.append((links, np.bincount(column, sent[pair] * share), TRAFFIC.index(kind)))
+                found.append(
+                    (links, np.bincount(column, sent[pair] * share).astype(float), TRAFFIC.index(kind))
+                )
     links = np.unique(np.concatenate([np.empty(0, np.int64), *(each for each, _, _ in found)]))
     carried = np.zeros((len(TRAFFIC), len(links)))
     for mine, sizes, kind_number in found:

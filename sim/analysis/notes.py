@@ -27,17 +27,20 @@ def warnings(run: Run, memory: dict[str, Any]) -> list[str]:
         if memory["reserved_bytes"] > memory["peak_bytes"]:
             needs += f" ({memory['reserved_bytes'] / GIB:.1f} GiB with runtime and fragmentation)"
         found.append(
-            f"Does not fit in memory: rank {memory['rank']} needs {needs} of {memory['capacity_bytes'] / GIB:.1f} GiB. "
+            f"Does not fit in memory: rank {memory['rank']} needs {needs} of "
+            f"{memory['capacity_bytes'] / GIB:.1f} GiB. "
             f"Try {_memory_remedy(scenario, memory)}."
         )
     if scenario.overlaps("ep") and scenario.layout.ep > 1 and not _is_woven(run):
         found.append(
-            f"The ep overlap has no effect: {scenario.layout.schedule} pairs no forward with a backward here. "
+            f"The ep overlap has no effect: {scenario.layout.schedule} pairs no forward with a "
+            "backward here. "
             "Use 1f1b, interleaved or dualpipe, with more micro-batches."
         )
     if scenario.layout.tp > scenario.cluster.scale_up.size and not scenario.cluster.graph:
         found.append(
-            f"tp = {scenario.layout.tp} spans nodes of {scenario.cluster.scale_up.size}, so it crosses the NICs."
+            f"tp = {scenario.layout.tp} spans nodes of {scenario.cluster.scale_up.size}, so it "
+            "crosses the NICs."
         )
     return found
 
@@ -48,7 +51,10 @@ def _memory_remedy(scenario: Scenario, memory: dict[str, Any]) -> str:
         return (
             f"{recompute}{'a smaller micro_batch, ' * (scenario.training.micro_batch > 1)}a larger tp or cp"
         )
-    return f"{'a higher zero stage, ' * (scenario.layout.zero < 3)}a larger pp, {'ep or ' * bool(scenario.model.moe)}tp"
+    return (
+        f"{'a higher zero stage, ' * (scenario.layout.zero < 3)}a larger pp, "
+        f"{'ep or ' * bool(scenario.model.moe)}tp"
+    )
 
 
 def _is_woven(run: Run) -> bool:
@@ -58,7 +64,8 @@ def _is_woven(run: Run) -> bool:
 def _hardware(scenario: Scenario) -> Iterator[str]:
     device, software, training = scenario.cluster.device, scenario.software, scenario.training
     yield (
-        f"MFU is against the dense {training.precision} peak of {device.peak(training.precision) / 1e12:,.0f} TFLOP/s, "
+        f"MFU is against the dense {training.precision} peak of "
+        f"{device.peak(training.precision) / 1e12:,.0f} TFLOP/s, "
         "and counts causal attention as half the square."
     )
     overlap = f"overlapping {', '.join(software.overlap)}" if software.overlap else "with no overlap"
@@ -83,15 +90,24 @@ def _experts(run: Run) -> Iterator[str]:
         return
     routing = scenario.routing
     if routing.load == "balanced":
-        yield "Routing is exactly even, as with forced balance; a real router is slower (routing.load: typical)."
+        yield (
+            "Routing is exactly even, as with forced balance; a real router is slower "
+            "(routing.load: typical)."
+        )
     elif loads.replay:
         yield from loads.replay.notes()
     else:
         groups = " and expert group" * groups_differ(scenario)
-        yield f"Expert loads are {routing.load}, drawn afresh for each layer, micro-batch{groups} from seed {scenario.seed}."
+        yield (
+            f"Expert loads are {routing.load}, drawn afresh for each layer, micro-batch{groups} "
+            f"from seed {scenario.seed}."
+        )
     if routing.capacity_factor:
         fate = "padded to it" if routing.pad else "not padded"
-        yield f"Rows past capacity factor {routing.capacity_factor:g}, for each sender and expert, are dropped; slots are {fate}."
+        yield (
+            f"Rows past capacity factor {routing.capacity_factor:g}, for each sender and expert, "
+            f"are dropped; slots are {fate}."
+        )
     if plans_placement(scenario):
         known = (
             "earlier steps" if loads.replay and loads.replay.step else "these same loads, which flatters it"
@@ -100,7 +116,9 @@ def _experts(run: Run) -> Iterator[str]:
     if deduplicates(scenario) and not (loads.replay and loads.replay.trace.token_experts is not None):
         yield "Tokens that reach each node and rank are estimated from the expert loads."
     if _is_woven(run) and routing.load != "balanced":
-        yield "In overlapped pairs, idle time is split between ep and imbalance as a rank of mean load sees it."
+        yield (
+            "In overlapped pairs, idle time is split between ep and imbalance as a rank of mean load sees it."
+        )
 
 
 def _idle_settings(run: Run) -> Iterator[str]:

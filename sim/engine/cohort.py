@@ -121,7 +121,7 @@ class Cohort:
             self._advance()
 
     def _run_loose(self, task: Task) -> None:
-        clock, work = self.work_clock(task.start), self._work[task.first]
+        clock, work = self.work_clock(task.start), float(self._work[task.first])
         free, by_rank = self._free, task.by_rank
         if free is None or task.released_work >= self._last_free:
             task.released = task.start

@@ -75,7 +75,8 @@ def reduction(network: Network, groups: Ints, algorithm: str) -> Messages:
     near = _within_node(network, ranks[stays], following[stays], run[stays], inner[stays])
     far = ranks[leaves], ranks[(next_run + lane)[leaves]], (outer / lanes)[leaves]
     latency = inner_steps * network.latency(*near[:2]) + outer_steps * network.latency(*far[:2])
-    source, target, weight = map(np.concatenate, zip(near, far, strict=True))
+    source, target = np.append(near[0], far[0]), np.append(near[1], far[1])
+    weight = np.append(near[2], far[2])
     return Messages(source, target, weight, np.zeros(len(source), np.int64), latency)
 
 

@@ -8,6 +8,7 @@ import networkx as nx
 import numpy as np
 
 from sim.hardware import tiers
+from sim.hardware.paths import Edge
 from sim.hardware.tiers import AnyGraph, Floats, Hops, Ints, Lattice, Star, Tier
 from sim.spec.cluster import Cluster
 from sim.spec.errors import ScenarioError
@@ -103,7 +104,7 @@ class Network:
         """The whole cluster. Ranks are numbers and switches are names."""
         graph: nx.Graph[Any] = nx.empty_graph(self.cluster.devices)
         for tier, link in self._all_links():
-            ends = (int(name) if name.isdigit() else name for name in self.ends(link))
+            ends = map(_node, self.ends(link))
             bandwidth = float(self.bandwidth(np.array([link]))[0])
             latency = tier.fabric.latency / (1 if isinstance(tier, Lattice) else 2) * (tier in self.tiers[:2])
             graph.add_edge(*ends, bandwidth=bandwidth, latency=latency)
@@ -239,8 +240,9 @@ class Network:
 
     def _route_around_faults(self, graph: "nx.Graph[Any]") -> None:
         for fault in self.cluster.slow_links:
+            edges: list[Edge]
             if fault.between:
-                edges = [tuple(int(name) if name.isdigit() else name for name in fault.between)]
+                edges = [(_node(fault.between[0]), _node(fault.between[1]))]
                 if not graph.has_edge(*edges[0]):
                     raise _no_link(fault.between)
             else:
@@ -264,6 +266,10 @@ class Network:
 
 def tier_of(links: Ints) -> Ints:
     return links % OWNER_STRIDE // PORTS
+
+
+def _node(name: str) -> int | str:
+    return int(name) if name.isdigit() else name
 
 
 def _number(tier: int, hops: Hops) -> Ints:

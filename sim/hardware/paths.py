@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, cast
 
 import networkx as nx
 
@@ -12,7 +12,7 @@ Edge = tuple[Any, Any]
 class PathsFrom:
     def __init__(self, graph: "nx.Graph[Any]", source: Hashable, cutoff: int | None = None) -> None:
         self._source = source
-        self._before: dict[Any, list[Any]] = nx.predecessor(graph, source, cutoff=cutoff)
+        self._before = cast(dict[Any, list[Any]], nx.predecessor(graph, source, cutoff=cutoff))
         self._count = {source: 1}
         for node, before in self._before.items():  # in order of distance
             self._count.setdefault(node, sum(self._count[earlier] for earlier in before))

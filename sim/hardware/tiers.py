@@ -51,7 +51,7 @@ class Star:
 
     def route(self, source: Ints, target: Ints) -> Hops:
         pairs = np.arange(len(source))
-        ports, shares = (np.repeat(column, len(source)) for column in _STAR_ROUTE)
+        ports, shares = np.repeat(_STAR_PORTS, len(source)), np.repeat(_STAR_SHARES, len(source))
         return Hops(np.concatenate([pairs, pairs]), np.concatenate([source, target]), ports, shares)
 
     def bandwidth(self, owner: Ints, port: Ints) -> Floats:
@@ -67,7 +67,7 @@ def _star_route() -> tuple[Ints, Floats]:
     return np.array([int(start == 0) for (start, _), _ in crossed]), np.array([share for _, share in crossed])
 
 
-_STAR_ROUTE = _star_route()
+_STAR_PORTS, _STAR_SHARES = _star_route()
 
 
 class Lattice:

@@ -84,7 +84,8 @@ def _headline(out: Console, result: Result) -> None:
 def _memory(out: Console, result: Result) -> None:
     memory = result.memory
     verdict = ("fits", "green") if memory["fits"] else ("does not fit", "bold red")
-    figures = f"  {numbers.gib(memory['peak_bytes'])} of {numbers.gib(memory['capacity_bytes'])} on rank {memory['rank']}: "
+    peak, capacity = numbers.gib(memory["peak_bytes"]), numbers.gib(memory["capacity_bytes"])
+    figures = f"  {peak} of {capacity} on rank {memory['rank']}: "
     out.print(Text.assemble(("\nMemory", "bold"), figures, verdict))
     parts = ("weights", "gradients", "optimizer", "activations", "buffers")
     out.print("  " + ", ".join(f"{part} {memory[f'{part}_bytes'] / 2**30:.1f}" for part in parts) + " GiB")
@@ -111,7 +112,8 @@ def _whole_run(out: Console, result: Result) -> None:
     if not (whole := result.whole_run):
         return
     rules = result.rules_of_thumb
-    figures = f"  {numbers.count(whole['tokens'])} tokens in {whole['days']:,.1f} days, {numbers.count(whole['device_hours'])} device-hours"
+    tokens, hours = numbers.count(whole["tokens"]), numbers.count(whole["device_hours"])
+    figures = f"  {tokens} tokens in {whole['days']:,.1f} days, {hours} device-hours"
     out.print(Text.assemble(("\nWhole run", "bold"), figures))
     out.print(f"  {whole['total_flops']:.3g} FLOPs, {whole['petaflop_s_days']:,.0f} petaFLOP/s-days")
     inference = " / ".join(numbers.scaled(rules[f"inference_bytes_{bits}_bit"], "B") for bits in (32, 16, 8))

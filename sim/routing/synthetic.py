@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sim.spec.routing import Routing
 
-Floats = NDArray[np.floating]
+Floats = NDArray[np.float64]
 
 DRIFT_SEGMENTS = 256  # the global batch is cut into this many stretches, each with its own drift
 # `typical`: deviations of log popularity, per expert chosen out of this many; see docs/routing.md.

@@ -1,4 +1,4 @@
-"""Parameters that are held more than once outside data parallelism, so that their gradients must be summed."""
+"""Parameters held more than once outside data parallelism, whose gradients must be summed."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

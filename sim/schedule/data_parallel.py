@@ -130,7 +130,8 @@ class DataParallel:
 
     def _make_transfer(self, pattern: str, group: Group, size: float) -> tuple[Channel, Transfer, float]:
         grid, wiring = self._setting.grid, self._setting.wiring
-        name = f"{'parameters' if pattern == 'all_gather' else 'gradients'}{'.experts' * (group == 'edp')}.{pattern}"
+        what = "parameters" if pattern == "all_gather" else "gradients"
+        name = f"{what}.experts.{pattern}" if group == "edp" else f"{what}.{pattern}"
         transfer = Transfer(name, "dp", self._members, wiring.compute_share(pattern))
         groups = grid.groups[group][None] + grid.offset(self._position)
         return wiring.sized(pattern, groups, size, transfer, ("dp", self._position))

@@ -19,7 +19,7 @@ from sim.workload.operator import Collective
 
 @dataclass(eq=False)
 class Passage:
-    """One form of action, in as many versions as its micro-batches' loads call for. Arrays: [version, piece]."""
+    """One form of action, in as many versions as its loads call for. Arrays are [version, piece]."""
 
     form: Form
     template: Template

@@ -90,7 +90,7 @@ def _weave(forward: list[Part], backward: list[Part]) -> tuple[list[Piece], list
         cues.append(Cue(len(pieces), len(pieces) + 1, mode, needs))
         pieces.append(piece)
 
-    for turn in zip_longest(_segments(backward), _segments(forward), fillvalue=[]):
+    for turn in zip_longest(_segments(backward), _segments(forward), fillvalue=list[Part]()):
         for half, segment in enumerate(turn):
             urgent = [part for part in segment if not part.beat.trailing]
             for piece in _merged(urgent):

@@ -7,7 +7,7 @@ from sim.spec.scenario import Scenario
 from sim.spec.training import DTYPE_BYTES
 from sim.workload.feed_forward import feed_forward
 from sim.workload.kernel import Kernel
-from sim.workload.operator import Collective, Group, HostSync, Operator, Pattern, Step
+from sim.workload.operator import Collective, Group, HostSync, Operator, Pattern, Step, Traffic
 from sim.workload.primitives import Primitives
 
 FP32 = 4
@@ -69,7 +69,7 @@ def _dispatcher(ops: Primitives, routed: Primitives, moe: Moe) -> tuple[list[Ope
         """Towards the experts and back; each direction's backward pass is the other."""
         if {"ep": layout.ep, "etp": layout.etp, "experts": layout.ep * layout.etp}[group] == 1:
             return [ops.operator(name)] * 2
-        traffic = "tp" if group == "etp" else "ep"
+        traffic: Traffic = "tp" if group == "etp" else "ep"
         go, come = (
             Collective(
                 f"{name}.{pattern}",

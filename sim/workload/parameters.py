@@ -15,10 +15,11 @@ def count_parameters(model: Model) -> Parameters:
     """Without MTP layers; `active` includes the embedding."""
     tables = model.vocab * (1 if model.tied_embeddings else 2) + model.position_embeddings
     shared = (tables + _norm_vectors(model)) * model.hidden + model.layers * _layer_vectors(model)
-    layers = range(model.layers)
-    return Parameters(*(
-        shared + sum(_layer_matrices(model, layer, every, biases=True) for layer in layers) for every in (True, False)
-    ))  # fmt: skip
+    total, active = (
+        sum(_layer_matrices(model, layer, every_expert, biases=True) for layer in range(model.layers))
+        for every_expert in (True, False)
+    )
+    return Parameters(shared + total, shared + active)
 
 
 def model_flops_per_token(model: Model, seq_len: int) -> float:

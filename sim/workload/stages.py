@@ -93,7 +93,7 @@ def _layer(ops: Primitives, moe: bool, windowed: bool) -> Block:
 
 
 def _checkpoint(ops: Primitives, stream: float) -> Operator:
-    """The layer's input, which is always kept. ZeRO-R keeps a slice of it, and gathers it for recomputation."""
+    """The layer's input is always kept. ZeRO-R keeps a slice of it, and gathers it to recompute."""
     layout = ops.scenario.layout
     if layout.partition_activations and not layout.sequence_parallel:
         return ops.operator(
