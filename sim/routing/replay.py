@@ -101,4 +101,5 @@ def _resampled(values: Floats, senders: int) -> Floats:
         return values
     old, new = np.arange(recorded + 1) / recorded, np.arange(senders + 1) / senders
     overlap = np.minimum(new[1:, None], old[1:]) - np.maximum(new[:-1, None], old[:-1])
-    return senders * np.maximum(overlap, 0) @ values
+    spread: Floats = senders * np.maximum(overlap, 0) @ values
+    return spread
