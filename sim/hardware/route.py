@@ -22,6 +22,8 @@ class Route:
         messages: Messages,
         volumes: int = 1,
         reduces: bool = False,
+        pattern: str = "send",
+        members: int = 2,
     ) -> None:
         pair, link, share = network.route(messages.source, messages.target)
         self.links, column = np.unique(link, return_inverse=True)
@@ -30,10 +32,8 @@ class Route:
         self.latency, self._ramp = messages.latency, 0.0
         if not software.exact and len(tier):
             fabrics = [each.fabric for each in network.tiers]
-            bandwidth *= np.array([fabric.efficiency for fabric in fabrics])[tier]
-            bandwidth *= np.minimum(
-                software.costs.collective_efficiency, [1 / f.efficiency for f in fabrics]
-            )[tier]
+            reached = np.array([fabric.reached(pattern, members) for fabric in fabrics])
+            bandwidth *= np.minimum(reached * software.costs.collective_efficiency, 1.0)[tier]
             if reduces and network.tiers[0].name == "scale_up":
                 bandwidth[tier == 0] *= network.cluster.scale_up.in_switch_reduction
             widest = fabrics[tier.max()]

@@ -17,6 +17,7 @@ from sim.spec.scenario import Scenario
 
 MEMORY_BOUND_SHARE = 0.25  # of a training pass's time; only that part feels a transfer's HBM traffic
 ALL_REDUCES = ("ring", "tree", "hierarchical")
+IN_SWITCH_ABOVE = 4  # members; measured all-reduces of smaller groups run at a ring's rate
 
 
 class Shape(NamedTuple):
@@ -179,6 +180,8 @@ class Wiring:
         key = (shape, groups.shape, groups.tobytes())
         if key not in self._routes:
             messages, volumes = shape.messages(self.network, groups), shape.volumes(groups)
-            reduces = shape.algorithm in ALL_REDUCES and groups.shape[-1] > 2
-            self._routes[key] = Route(self.network, self._scenario.software, messages, volumes, reduces)
+            software, members = self._scenario.software, groups.shape[2]
+            reduces = shape.algorithm in ALL_REDUCES and members > IN_SWITCH_ABOVE
+            pattern = "deepep" if shape.parts and software.dispatcher == "deepep" else shape.algorithm
+            self._routes[key] = Route(self.network, software, messages, volumes, reduces, pattern, members)
         return self._routes[key]

@@ -15,6 +15,11 @@ class Fabric(Section):
     efficiency: Share = Field(0.8, description="The share of the bandwidth that large messages reach")
     startup: Time = Field(10e-6, description="Paid once by each collective")
     ramp_bytes: SizeOrZero = Field(0, description="Bytes on a link at which it reaches half its rate")
+    deepep_efficiency: Share | None = Field(None, description="What DeepEP reaches; default: `efficiency`")
+
+    def reached(self, pattern: str, members: int) -> float:
+        """The share of the bandwidth that this kind of collective reaches with large messages."""
+        return (pattern == "deepep" and self.deepep_efficiency) or self.efficiency
 
 
 class ScaleUp(Fabric):
@@ -22,6 +27,15 @@ class ScaleUp(Fabric):
     kind: Annotated[Literal["switch", "mesh", "torus"], AnyCase] = "switch"
     shape: tuple[Count, ...] | None = Field(None, description="A torus's sides; default: the squarest in 3D")
     in_switch_reduction: Factor = Field(1.0, description="How much faster a switch makes an all-reduce")
+    all_to_all_rate: Share = Field(1.0, description="An All-to-All's rate over a ring's")
+    pair_rate: Share = Field(1.0, description="The rate of a collective of two over a large one's")
+
+    def reached(self, pattern: str, members: int) -> float:
+        share = super().reached(pattern, members)
+        if pattern in ("send", "neighbours", "deepep"):
+            return share
+        share *= 1 - (1 - self.pair_rate) / max(members - 1, 1)
+        return share * (self.all_to_all_rate if pattern in ("all_to_all", "dispatch", "combine") else 1)
 
 
 class ScaleOut(Fabric):

@@ -47,9 +47,9 @@ def fit_constants(
 
     Misses beyond `noise` count linearly, so a few odd measurements do not steer the fit. `step` is the
     relative change that derivatives are taken over: widen it when `predict` is not smooth. A round calls
-    `predict` once for each constant and once more.
+    `predict` once for each constant and twice more.
     """
-    from scipy.optimize import least_squares
+    from scipy.optimize import approx_fprime, least_squares
 
     names = [constant.name for constant in constants]
     present = np.array([constant.value for constant in constants])
@@ -63,17 +63,21 @@ def fit_constants(
         predicted = predict(dict(zip(names, values.tolist(), strict=True)))
         return np.asarray(np.divide(predicted, measured), dtype=np.float64)
 
-    # The solver sizes its first move and its differences by the point itself, so the start is put at 1.
+    # The solver sizes its first move by the point itself, so the start is put at 1.
     def residuals(point: Array) -> Array:
         misses = np.log(ratios(start * np.exp(point - 1))) / noise
         softened = misses * np.sqrt(2 / (1 + np.hypot(1, misses)))
         return np.concatenate([np.sqrt(weights) * softened, (point - 1) / spread])
 
+    # The solver's own differences are relative to the point, and vanish where it nears 0.
+    def slopes_at(point: Array) -> Array:
+        return np.asarray(approx_fprime(point, residuals, np.where(point + step > high + 1, -step, step)))
+
     solution = least_squares(
         residuals,
         np.ones(len(names)),
+        jac=slopes_at,
         bounds=(low + 1, high + 1),
-        diff_step=[step] * len(names),
         ftol=1e-6,
         max_nfev=most_rounds,
     )

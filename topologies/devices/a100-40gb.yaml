@@ -6,5 +6,5 @@ memory_bandwidth: 1555 GB/s
 provenance:
   datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
   measured: null
-  assumed: The 80 GB part's kernel curves, latencies and NIC.
+  assumed: The 80 GB part's kernel curves, link curves and NIC.
   curves_from: a100-80gb

@@ -10,16 +10,26 @@ scale_up:
   size: 8
   kind: switch
   bandwidth: 300 GB/s
-  latency: 1 us
+  latency: 0.674 us
+  efficiency: 0.82
+  startup: 9.51 us
+  ramp_bytes: 8.45 MB
+  in_switch_reduction: 1.0
+  all_to_all_rate: 0.97
+  pair_rate: 0.812
 scale_out:
   bandwidth: 200 Gb/s
-  latency: 5 us
+  latency: 3.04 us
+  efficiency: 0.929
+  startup: 35.6 us
+  ramp_bytes: 2.44 MB
+  deepep_efficiency: 0.989
 provenance:
   datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
   measured: >-
-    GEMM curves, from NVIDIA's aiconfigurator tables; grouped GEMMs and attention from SimuMax's A100 PCIe
-    timings.
-  assumed: Latencies and one 200 Gb/s NIC for each device.
+    GEMM curves, from NVIDIA's aiconfigurator tables; grouped GEMMs and attention from SimuMax's A100 PCIe timings.
+    Link curves, from published nccl-tests timings.
+  assumed: One 200 Gb/s NIC for each device.
   curves_from: a100-80gb
 curves:
   sustained_peak: 0.86

@@ -13,11 +13,14 @@ scale_up:
   latency: 1 us
 scale_out:
   bandwidth: 200 Gb/s
-  latency: 5 us
+  latency: 3.04 us
+  efficiency: 0.929
+  startup: 35.6 us
+  ramp_bytes: 2.44 MB
 provenance:
   datasheet: The matrix and vector peaks, memory and its bandwidth, and cores, from second-hand copies.
   measured: null
   assumed: >-
-    The generic kernel curves, L2 cache, 7 links of 28 GB/s, latencies and one 200 Gb/s NIC for each
+    The generic kernel curves, L2 cache, 7 links of 28 GB/s and their curve, and one 200 Gb/s RoCE NIC for each
     device.
   curves_from: null

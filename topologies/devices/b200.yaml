@@ -10,14 +10,27 @@ scale_up:
   size: 8
   kind: switch
   bandwidth: 900 GB/s
-  latency: 1 us
+  latency: 1.15 us
+  efficiency: 0.86
+  startup: 8.11 us
+  ramp_bytes: 15.2 MB
+  in_switch_reduction: 1.0
+  all_to_all_rate: 0.83
+  pair_rate: 0.753
+  deepep_efficiency: 0.37
 scale_out:
   bandwidth: 400 Gb/s
-  latency: 5 us
+  latency: 3.04 us
+  efficiency: 0.929
+  startup: 35.6 us
+  ramp_bytes: 2.44 MB
+  deepep_efficiency: 0.989
 provenance:
   datasheet: Peaks, memory and its bandwidth, L2 cache and NVLink.
-  measured: Kernel curves, from NVIDIA's aiconfigurator tables and SimuMax's training kernels.
-  assumed: Compute units, latencies and one 400 Gb/s NIC for each device.
+  measured: >-
+    Kernel curves, from NVIDIA's aiconfigurator tables and SimuMax's training kernels. Link curves, from published
+    nccl-tests and DeepEP timings.
+  assumed: Compute units and one 400 Gb/s NIC for each device.
   curves_from: b200
 curves:
   sustained_peak: 0.596

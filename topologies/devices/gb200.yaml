@@ -10,15 +10,27 @@ scale_up:
   size: 72
   kind: switch
   bandwidth: 900 GB/s
-  latency: 1 us
+  latency: 1.07 us
+  efficiency: 0.853
+  startup: 8.36 us
+  ramp_bytes: 11.5 MB
+  in_switch_reduction: 1.08
+  all_to_all_rate: 0.829
+  pair_rate: 0.722
+  deepep_efficiency: 0.272
 scale_out:
   bandwidth: 400 Gb/s
-  latency: 5 us
+  latency: 3.04 us
+  efficiency: 0.929
+  startup: 35.6 us
+  ramp_bytes: 2.44 MB
+  deepep_efficiency: 0.989
 provenance:
   datasheet: Peaks, memory and its bandwidth, L2 cache and NVLink.
-  measured: Kernel curves, from NVIDIA's aiconfigurator tables.
+  measured: >-
+    Kernel curves, from NVIDIA's aiconfigurator tables. Link curves, from published nccl-tests and DeepEP timings.
   assumed: >-
-    Compute units, the B200's backward attention, latencies and one 400 Gb/s NIC for each device.
+    Compute units, the B200's backward attention and one 400 Gb/s NIC for each device.
   curves_from: gb200
 curves:
   sustained_peak: 0.686

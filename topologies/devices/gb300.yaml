@@ -10,16 +10,28 @@ scale_up:
   size: 72
   kind: switch
   bandwidth: 900 GB/s
-  latency: 1 us
+  latency: 1.07 us
+  efficiency: 0.853
+  startup: 8.36 us
+  ramp_bytes: 11.5 MB
+  in_switch_reduction: 1.08
+  all_to_all_rate: 0.829
+  pair_rate: 0.722
+  deepep_efficiency: 0.272
 scale_out:
   bandwidth: 800 Gb/s
-  latency: 5 us
+  latency: 3.04 us
+  efficiency: 0.929
+  startup: 35.6 us
+  ramp_bytes: 2.44 MB
+  deepep_efficiency: 0.989
 provenance:
   datasheet: Peaks, memory bandwidth and NVLink.
-  measured: Memory, as nvidia-smi reports it. Kernel curves, from NVIDIA's aiconfigurator tables.
+  measured: >-
+    Memory, as nvidia-smi reports it. Kernel curves, from NVIDIA's aiconfigurator tables. Link curves, together
+    with the GB200's.
   assumed: >-
-    L2 cache, compute units, the B200's backward attention, latencies and one 800 Gb/s NIC for each
-    device.
+    L2 cache, compute units, the B200's backward attention and one 800 Gb/s NIC for each device.
   curves_from: gb300
 curves:
   sustained_peak: 0.784

@@ -10,16 +10,27 @@ scale_up:
   size: 8
   kind: switch
   bandwidth: 450 GB/s
-  latency: 1 us
+  latency: 0.789 us
+  efficiency: 0.866
+  startup: 4.82 us
+  ramp_bytes: 5.34 MB
+  in_switch_reduction: 1.22
+  all_to_all_rate: 0.955
+  pair_rate: 0.797
+  deepep_efficiency: 0.706
 scale_out:
   bandwidth: 400 Gb/s
-  latency: 5 us
+  latency: 3.04 us
+  efficiency: 0.929
+  startup: 35.6 us
+  ramp_bytes: 2.44 MB
+  deepep_efficiency: 0.989
 provenance:
   datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
   measured: >-
-    Kernel curves, from NVIDIA's aiconfigurator tables. Attention's backward pass from the
-    FlashAttention-3 paper and DeepSeek's published profile.
-  assumed: Latencies and one 400 Gb/s NIC for each device.
+    Kernel curves, from NVIDIA's aiconfigurator tables. Attention's backward pass from the FlashAttention-3 paper
+    and DeepSeek's published profile. Link curves, from published nccl-tests and DeepEP timings.
+  assumed: One 400 Gb/s NIC for each device.
   curves_from: h100
 curves:
   sustained_peak: 0.837

@@ -10,16 +10,27 @@ scale_up:
   size: 8
   kind: switch
   bandwidth: 450 GB/s
-  latency: 1 us
+  latency: 0.789 us
+  efficiency: 0.866
+  startup: 4.82 us
+  ramp_bytes: 5.34 MB
+  in_switch_reduction: 1.22
+  all_to_all_rate: 0.955
+  pair_rate: 0.797
+  deepep_efficiency: 0.706
 scale_out:
   bandwidth: 400 Gb/s
-  latency: 5 us
+  latency: 3.04 us
+  efficiency: 0.929
+  startup: 35.6 us
+  ramp_bytes: 2.44 MB
+  deepep_efficiency: 0.989
 provenance:
   datasheet: Matrix peaks, memory and its bandwidth, compute units and NVLink, as InferSim gives them.
   measured: FP8 GEMM and forward attention curves, from InferSim's tables.
   assumed: >-
-    L2 cache, vector peak, latencies, one 400 Gb/s NIC for each device, and that bf16 GEMMs come as near
-    their peak as fp8 ones.
+    L2 cache, vector peak, the H100's link curves, one 400 Gb/s NIC for each device, and that bf16 GEMMs come as
+    near their peak as fp8 ones.
   curves_from: h20
 curves:
   sustained_peak: 0.944

@@ -5,8 +5,8 @@ memory: 141 GiB
 memory_bandwidth: 4.8 TB/s
 provenance:
   datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
-  measured: Kernel curves, from NVIDIA's aiconfigurator tables.
-  assumed: The H100's backward attention, latencies and NIC.
+  measured: Kernel curves, from NVIDIA's aiconfigurator tables. Link curves, together with the H100's.
+  assumed: The H100's backward attention and NIC.
   curves_from: h200
 curves:
   sustained_peak: 0.838

@@ -6,7 +6,7 @@ scale_up:
 provenance:
   datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
   measured: FP8 GEMM curves, from DeepGEMM's and InferSim's tables.
-  assumed: The H100's memory bandwidth, other kernel curves, latencies and NIC.
+  assumed: The H100's memory bandwidth, other kernel curves, link curves and NIC.
   curves_from: h800
 curves:
   sustained_peak_fp8: 0.727

@@ -11,15 +11,25 @@ scale_up:
   kind: mesh
   bandwidth: 448 GB/s
   latency: 1 us
+  efficiency: 0.757
+  startup: 10 us
+  ramp_bytes: 2 MB
+  in_switch_reduction: 1.0
+  all_to_all_rate: 0.92
+  pair_rate: 1.0
 scale_out:
   bandwidth: 400 Gb/s
-  latency: 5 us
+  latency: 3.04 us
+  efficiency: 0.929
+  startup: 35.6 us
+  ramp_bytes: 2.44 MB
+  deepep_efficiency: 0.989
 provenance:
   datasheet: >-
     Peaks, memory and its bandwidth, Infinity Cache, compute units and Infinity Fabric (7 links of 64
     GB/s).
   measured: GEMM curves, from AITER's tuning tables and the best shape in Stas Bekman's search.
-  assumed: The generic attention curve, latencies and one 400 Gb/s NIC for each device.
+  assumed: The generic attention curve, the MI355X's link curves and one 400 Gb/s NIC for each device.
   curves_from: mi300x
 curves:
   sustained_peak: 0.406

@@ -11,13 +11,23 @@ scale_up:
   kind: mesh
   bandwidth: 535.5 GB/s
   latency: 1 us
+  efficiency: 0.757
+  startup: 10 us
+  ramp_bytes: 2 MB
+  in_switch_reduction: 1.0
+  all_to_all_rate: 0.92
+  pair_rate: 1.0
 scale_out:
   bandwidth: 400 Gb/s
-  latency: 5 us
+  latency: 3.04 us
+  efficiency: 0.929
+  startup: 35.6 us
+  ramp_bytes: 2.44 MB
+  deepep_efficiency: 0.989
 provenance:
   datasheet: >-
     Peaks, memory and its bandwidth, Infinity Cache, compute units and Infinity Fabric (7 links of 76.5
     GB/s).
-  measured: null
-  assumed: The generic kernel curves, latencies and one 400 Gb/s NIC for each device.
+  measured: Link efficiency at large sizes, from Oracle's rccl-tests runs.
+  assumed: The generic kernel curves, Infinity Fabric's latency and one 400 Gb/s NIC for each device.
   curves_from: null

@@ -1,0 +1,95 @@
+"""Fits the fabrics' constants to measured collectives, timed by the simulator's own routes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.hardware.network import Network
+from sim.schedule.wiring import Shape, Wiring
+from sim.spec.cluster import Cluster
+from sim.spec.scenario import Scenario
+from sim.study.fitting import Array, Constant, Fit, fit_constants
+
+# The lowest and highest value of each constant, and its prior's spread.
+RANGES = {
+    "scale_up.efficiency": (0.02, 1.0, 0.3),
+    "scale_up.latency": (1e-7, 1e-4, 0.5),
+    "scale_up.startup": (1e-6, 1e-3, 0.5),
+    "scale_up.ramp_bytes": (1e5, 1e9, 1.0),
+    "scale_up.in_switch_reduction": (1.0, 2.0, 0.15),
+    "scale_up.all_to_all_rate": (0.2, 1.0, 0.15),
+    "scale_up.pair_rate": (0.2, 1.0, 0.15),
+    "scale_out.efficiency": (0.02, 1.0, 0.3),
+    "scale_out.latency": (5e-7, 1e-3, 0.5),
+    "scale_out.startup": (1e-6, 1e-2, 0.7),
+    "scale_out.ramp_bytes": (1e4, 1e9, 1.0),
+}
+DEEPEP_RANGES = {f"{fabric}.deepep_efficiency": (0.02, 1.0, 0.5) for fabric in ("scale_up", "scale_out")}
+TRAINING_SIZES = (1e6, 4.3e9)
+_OTHER_SIZE_WEIGHT = 0.25
+
+
+@dataclass(frozen=True)
+class Series:
+    """One collective on one group, measured at several sizes."""
+
+    scenario: Scenario  # for its fabrics and software
+    pattern: str  # as nccl-tests names it, or `dispatch` or `combine`
+    members: tuple[int, ...]
+    sizes: Array  # [measurement]: nccl-tests' size, or the bytes of a rank's tokens
+    seconds: Array
+    hits: Array | None = None  # for a dispatch, the share of tokens that reach each rank, then each node
+
+    @property
+    def at_training_size(self) -> NDArray[np.bool_]:
+        return (self.sizes >= TRAINING_SIZES[0]) & (self.sizes <= TRAINING_SIZES[1])
+
+    def take(self, rows: NDArray[np.bool_]) -> "Series":
+        return replace(self, sizes=self.sizes[rows], seconds=self.seconds[rows])
+
+
+def fit_fabrics(series: Sequence[Series], free: Collection[str] = tuple(RANGES)) -> Fit:
+    """One value of each constant in `free` for all the series, starting from the first one's."""
+    cluster, ranges = series[0].scenario.cluster, RANGES | DEEPEP_RANGES
+    constants = [Constant(name, _present(cluster, name), *ranges[name]) for name in free]
+    weights = np.concatenate([np.where(each.at_training_size, 1.0, _OTHER_SIZE_WEIGHT) for each in series])
+    return fit_constants(
+        lambda values: np.concatenate([predict(each, values) for each in series]),
+        np.concatenate([each.seconds for each in series]),
+        constants,
+        weights=weights,
+    )
+
+
+def predict(series: Series, values: Mapping[str, float]) -> Array:
+    """Seconds for each size, with these constants in place of the series' own."""
+    scenario = with_fabrics(series.scenario, values)
+    network = Network(scenario.cluster, scenario.inputs.graph)
+    wiring, groups = Wiring(scenario, network, own_links=True), np.array([[series.members]])
+    if series.hits is not None:
+        shape = Shape(series.pattern, tuple(network.domain_of[list(series.members)].tolist()))
+        return wiring.channel(shape, groups[..., None]).seconds(series.sizes[:, None] * series.hits)
+    pattern = series.pattern
+    if pattern == "send_recv":  # every rank sends the whole message to the next
+        pattern, groups = "send", np.column_stack([series.members, np.roll(series.members, -1)])[None]
+    channels = [wiring.collective(pattern, groups, size) for size in series.sizes]
+    return np.array(
+        [each.seconds(np.array([[size]]))[0] for each, size in zip(channels, series.sizes, strict=True)]
+    )
+
+
+def with_fabrics(scenario: Scenario, values: Mapping[str, float]) -> Scenario:
+    cluster = scenario.cluster
+    for name, value in values.items():
+        fabric, key = name.split(".")
+        changed = getattr(cluster, fabric).model_copy(update={key: value})
+        cluster = cluster.model_copy(update={fabric: changed})
+    return scenario.model_copy(update={"cluster": cluster})
+
+
+def _present(cluster: Cluster, name: str) -> float:
+    fabric, key = name.split(".")
+    value = getattr(getattr(cluster, fabric), key)
+    return float(getattr(cluster, fabric).efficiency if value is None else value)
