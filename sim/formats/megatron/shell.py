@@ -296,10 +296,12 @@ def _change_of_folder(node: Node) -> Node | None:
 
 def _syntax_fault(statement: Node, origin: str) -> str:
     """The parser also rejects some valid bash, which matters only where flags are."""
-    node = statement
-    while not node.is_error and (faulty := [child for child in node.children if child.has_error]):
-        node = faulty[0]
-    around = node if node.is_error or node.parent is None else node.parent
+    node = parent = statement
+    for _ in range(limits.NESTING):
+        if node.is_error or not (faulty := [child for child in node.children if child.has_error]):
+            break
+        node, parent = faulty[0], node
+    around = node if node.is_error else parent
     fault = f"{origin}, line {node.start_point.row + 1}: cannot be read as bash"
     if re.search(r"--[a-z]", source(around)):
         raise ScenarioError(f"{fault}; check its quotes and brackets, or import a log")
