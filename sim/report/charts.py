@@ -1,0 +1,108 @@
+"""What all charts share. A chart is Plotly's JSON, written as plain dicts: its Python classes cost a second."""
+
+import html
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sim.report import numbers, palette
+
+Spec = dict[str, Any]
+GIB = 2**30
+LONGEST_LABEL = 48
+
+
+def chart(traces: Iterable[Spec], x: Spec, y: Spec, height: int = 340, **layout: Any) -> Spec:
+    usual = {
+        "height": height,
+        "xaxis": x,
+        "yaxis": y,
+        "margin": {"l": 56, "r": 16, "t": 28, "b": 48},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": palette.INK},
+        "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom", "traceorder": "normal"},
+        "hovermode": "closest",
+        "hoverlabel": {"align": "left", "namelength": -1},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+    }
+    return {"data": list(traces), "layout": usual | layout}
+
+
+def axis(title: str, **more: Any) -> Spec:
+    named = {"title": {"text": title, "standoff": 8}}
+    return named | {"gridcolor": palette.GRID, "zerolinecolor": palette.GREY, "automargin": True} | more
+
+
+def log_axis(title: str, least: float, most: float) -> Spec:
+    """Plainly numbered, with a little room at each end."""
+    low, high = math.log10(least), math.log10(most)
+    steps = (1,) if high - low > 2.5 else (1, 2, 5) if high - low > 0.7 else range(1, 10)
+    ticks = [
+        step * 10.0**power for power in range(math.floor(low) - 1, math.ceil(high) + 1) for step in steps
+    ]
+    texts = [f"{tick:,.10g}" for tick in ticks]
+    return axis(title, type="log", range=[low - 0.12, high + 0.12], tickvals=ticks, ticktext=texts)
+
+
+def label_axis(title: str, labels: Sequence[str], **more: Any) -> Spec:
+    """For data at 0, 1, 2...: labels may then be equal, or look like numbers or dates."""
+    every = math.ceil(len(labels) / 32) or 1
+    ticks = {"tickvals": list(range(len(labels)))[::every], "ticktext": list(map(label, labels[::every]))}
+    return axis(title, showgrid=False, zeroline=False, **ticks, **more)
+
+
+def plain(text: object) -> str:
+    """Plotly reads some tags in any text, so users' text is escaped."""
+    return html.escape(str(text), quote=False)
+
+
+def label(text: str) -> str:
+    return plain(text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 1]}…")
+
+
+def hover(texts: Iterable[Iterable[object]]) -> Spec:
+    """For each point, the lines that show when it is pointed at."""
+    return {"hovertext": ["<br>".join(map(plain, lines)) for lines in texts], "hoverinfo": "text"}
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    """The unit in which to draw times up to this one, and its size."""
+    return ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
+
+
+def limit_line(text: str, **where: float) -> Spec:
+    """A dashed line across the plot, at `x=` or at `y=`."""
+    ((along, value),) = where.items()
+    across = "y" if along == "x" else "x"
+    ends = {f"{along}0": value, f"{along}1": value, f"{across}ref": "paper", f"{across}0": 0, f"{across}1": 1}
+    named = {"name": text, "showlegend": True}
+    return {"type": "line", "line": {"color": palette.INK, "width": 1.5, "dash": "dash"}} | ends | named
+
+
+def time_bars(labels: Sequence[str], breakdowns: Sequence[Mapping[str, float]], title: str = "") -> Spec:
+    """A bar for each breakdown, stacked by kind."""
+    totals = [sum(each.values()) for each in breakdowns]
+    unit, size = time_unit(max(totals))
+    traces = []
+    for kind, colour in palette.KINDS.items():
+        times = [each[kind] for each in breakdowns]
+        shares = [time / total for time, total in zip(times, totals, strict=True)]
+        if max(shares) > 0:
+            lines = zip(labels, times, shares, strict=True)
+            traces.append(
+                {"type": "bar", "orientation": "h", "name": kind, "x": [time / size for time in times]}
+                | {"marker": {"color": colour, "line": {"color": "white", "width": 0.5}}}
+                | {"text": [f"{kind} {share:.0%}" for share in shares], "textangle": 0}
+                | {"textposition": "inside", "insidetextanchor": "middle"}
+                | hover((name, f"{kind}: {numbers.seconds(t)}, {share:.1%}") for name, t, share in lines)
+            )
+    return chart(
+        traces,
+        axis(f"Time ({unit})"),
+        label_axis(title, labels, autorange="reversed"),
+        min(110 + max(24 * len(labels), 40 * min(len(labels), 4)), 800),
+        barmode="stack",
+        bargap=0.2,
+        showlegend=True,
+        uniformtext={"minsize": 11, "mode": "hide"},
+    )

@@ -1,0 +1,83 @@
+"""Scenarios side by side, with the difference accounted for."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from sim.analysis.result import Result
+from sim.report import numbers, palette
+from sim.report.charts import Spec, axis, chart, label_axis, time_bars, time_unit
+from sim.report.document import Section, Table, Tile, page
+from sim.report.result_table import HEADERS, figures
+from sim.report.roofline_charts import rooflines_of
+from sim.report.run_summary import describe_layout
+
+
+def compare_page(results: Sequence[Result]) -> str:
+    """Each result is measured against the first."""
+    tags = [chr(ord("A") + index) if index < 26 else str(index + 1) for index in range(len(results))]
+    names = [f"{tag}: {result.name}" for tag, result in zip(tags, results, strict=True)]
+    named = list(zip(names, results, strict=True))
+    rows = [(name, describe_layout(result.scenario), *figures(result.to_dict())) for name, result in named]
+    sections = [
+        Section("Side by side", table=Table(("scenario", "layout", *HEADERS), rows, 2)),
+        Section(
+            "Where the time goes",
+            "The mean over devices; transfers count where they are exposed.",
+            [time_bars(names, [result.breakdown_s for result in results])],
+        ),
+        *(_difference(results[0], other, tag) for other, tag in zip(results[1:], tags[1:], strict=True)),
+        rooflines_of(results, names),
+        Section("Assumptions", sentences=_assumptions(results, tags)),
+    ]
+    tiles = [
+        Tile(
+            name,
+            numbers.seconds(each.step_time_s),
+            f"{each.mfu:.1%} MFU, {each.comm_share:.1%} communication",
+        )
+        for name, each in named
+    ]
+    warnings = [f"{name}. {warning}" for name, result in named for warning in result.warnings]
+    return page("Comparison", " against ".join(names), sections, tiles, warnings)
+
+
+def _assumptions(results: Sequence[Result], tags: list[str]) -> list[str]:
+    holders: dict[str, list[str]] = {}
+    for tag, result in zip(tags, results, strict=True):
+        for sentence in result.assumptions:
+            holders.setdefault(sentence, []).append(tag)
+    return sorted(f"{', '.join(who)}: {sentence}" for sentence, who in holders.items())
+
+
+def _difference(base: Result, other: Result, tag: str) -> Section:
+    note = f"A step of {tag} takes {other.step_time_s / base.step_time_s:.3g} times as long as one of A."
+    if other.scenario.tokens_per_step != base.scenario.tokens_per_step:
+        note += f" It holds {other.scenario.tokens_per_step / base.scenario.tokens_per_step:.3g} times the tokens."
+    return Section(f"From A to {tag}", note, [waterfall(base, other, tag)])
+
+
+def waterfall(base: Result, other: Result, tag: str) -> Spec:
+    unit, size = time_unit(max(base.step_time_s, other.step_time_s))
+    changes = {kind: other.breakdown_s[kind] - time for kind, time in base.breakdown_s.items()}
+    changes = {kind: change for kind, change in changes.items() if abs(change) > 1e-9 * base.step_time_s}
+    levels = list(accumulate(changes.values(), initial=base.step_time_s))
+    signed = ["+" * (change > 0) + numbers.seconds(change) for change in changes.values()]
+    bars = {
+        "type": "bar",
+        "base": [level / size for level in (0, *levels[:-1], 0)],
+        "y": [time / size for time in (base.step_time_s, *changes.values(), other.step_time_s)],
+        "text": [numbers.seconds(base.step_time_s), *signed, numbers.seconds(other.step_time_s)],
+        "marker": {"color": [palette.GREY, *(palette.KINDS[kind] for kind in changes), palette.GREY]},
+        "textposition": "outside",
+        "cliponaxis": False,
+        "hoverinfo": "text",
+    }
+    joins = {
+        "x": [x for index in range(len(levels)) for x in (index - 0.4, index + 1.4, None)],
+        "y": [y for level in levels for y in (level / size, level / size, None)],
+        "mode": "lines",
+        "line": {"color": palette.GREY, "width": 1},
+        "hoverinfo": "skip",
+    }
+    x = label_axis("Change in each kind of time", ["A", *changes, tag])
+    return chart([bars, joins], x, axis(f"Step time ({unit})", rangemode="tozero"), showlegend=False)

@@ -1,0 +1,31 @@
+"""One colour for each kind of time, on every page. The hues are mostly from Paul Tol's colour-blind-safe sets."""
+
+KINDS = {
+    "compute": "#4477AA",
+    "recompute": "#88CCEE",
+    "optimizer": "#332288",
+    "host": "#999933",
+    "tp": "#44AA99",
+    "cp": "#117733",
+    "ep": "#EE7733",
+    "pp": "#CC6677",
+    "dp": "#882255",
+    "imbalance": "#DDCC77",
+    "bubble": "#DDDDDD",
+}
+FORWARD, BACKWARD = "#86A9D1", "#2A5283"  # shades of compute
+INK, GREY, GRID = "#1C2430", "#8A929E", "#E8EBEF"
+# What is no kind of time differs in lightness or shape too.
+MEMORY = {
+    "weights": "#252B36",
+    "gradients": "#565F6E",
+    "optimizer": "#98A0AD",
+    "activations": "#B79AD6",
+    "buffers": "#E6DAF2",
+}
+SERIES = ("#1C2430", "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8A929E")
+SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "x", "star", "triangle-down")
+
+
+def marker(series: int) -> dict[str, str]:
+    return {"color": SERIES[series % len(SERIES)], "symbol": SYMBOLS[series % len(SYMBOLS)]}

@@ -1,0 +1,137 @@
+"""Every operator against its device's limits: matrix products on the roofline, the rest against HBM."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sim.analysis.result import Result
+from sim.report import numbers, palette
+from sim.report.charts import Spec, axis, chart, hover, label, log_axis, plain
+from sim.report.document import Section
+from sim.spec.device import Device
+
+Row = dict[str, Any]
+TERA = 1e12
+_PHASES = {
+    "forward": {"color": palette.FORWARD, "symbol": "circle"},
+    "backward": {"color": palette.BACKWARD, "symbol": "diamond"},
+    "recompute": {"color": palette.KINDS["recompute"], "symbol": "square"},
+    "optimizer": {"color": palette.KINDS["optimizer"], "symbol": "triangle-up"},
+}
+
+
+class _Points(NamedTuple):
+    name: str
+    marker: Spec
+    rows: list[Row]
+
+
+class _Roof(NamedTuple):
+    colour: str
+    device: Device
+    dtypes: list[str]
+
+
+def roofline_of_run(result: Result, rows: list[Row]) -> Section:
+    points = [
+        _Points(phase, marker, [row for row in rows if row["phase"] == phase])
+        for phase, marker in _PHASES.items()
+    ]
+    return _section(points, [_roof(palette.INK, result, rows)])
+
+
+def rooflines_of(results: Sequence[Result], names: Sequence[str]) -> Section:
+    points, roofs = [], []
+    for index, (result, name) in enumerate(zip(results, names, strict=True)):
+        rows, marker = result.details.ledger.rows(), palette.marker(index)
+        points.append(_Points(name, marker, rows))
+        roofs.append(_roof(marker["color"], result, rows))
+    return _section(points, roofs)
+
+
+def _roof(colour: str, result: Result, rows: list[Row]) -> _Roof:
+    device = result.scenario.cluster.device
+    by_peak = {device.peak(row["dtype"]): row["dtype"] for row in rows if row["flops"]}
+    return _Roof(colour, device, list(by_peak.values()))
+
+
+def _section(points: list[_Points], roofs: list[_Roof]) -> Section:
+    return Section(
+        "Roofline",
+        "A mark is one call of an operator, and its area grows with its share of kernel time. Left of the ridge, "
+        "HBM sets the limit. Operators with no matrix product are drawn apart, against the HBM bandwidth.",
+        [_products(points, roofs), _streams(points, roofs)],
+        side_by_side=True,
+    )
+
+
+def _products(points: list[_Points], roofs: list[_Roof]) -> Spec:
+    traces = []
+    for each in points:
+        if rows := [row for row in each.rows if row["flops"]]:
+            rates = [row["flops"] / row["time_s"] / TERA for row in rows]
+            traces.append(_marks(each, rows, [row["intensity"] for row in rows], rates))
+    peaks = [(roof.device.peak(dtype), roof.device) for roof in roofs for dtype in roof.dtypes]
+    across = [x for trace in traces for x in trace["x"]] + [
+        p / device.memory_bandwidth for p, device in peaks
+    ]
+    up = [y for trace in traces for y in trace["y"]] + [peak / TERA for peak, _ in peaks]
+    least, most = min(across) / 2, max(across) * 2
+    return chart(
+        [*traces, *_roof_lines(roofs, least / 2, most * 2)],
+        log_axis("Arithmetic intensity (FLOP/B)", least, most),
+        log_axis("Achieved (TFLOP/s)", min(up), max(up) * 1.2),
+        440,
+    )
+
+
+def _roof_lines(roofs: list[_Roof], least: float, most: float) -> Iterator[Spec]:
+    drawn = set()
+    for colour, device, dtypes in roofs:
+        for dtype, dash in zip(sorted(dtypes), ("solid", "dash", "dot", "dashdot"), strict=False):
+            peak, bandwidth = device.peak(dtype), device.memory_bandwidth
+            if (peak, bandwidth) in drawn:
+                continue
+            drawn.add((peak, bandwidth))
+            name = f"{label(device.name)} {dtype}: {peak / TERA:,.0f} TFLOP/s, ridge {peak / bandwidth:,.0f} FLOP/B"
+            yield {
+                "x": [least, peak / bandwidth, most],
+                "y": [least * bandwidth / TERA, peak / TERA, peak / TERA],
+                "name": name,
+                "mode": "lines+markers",
+                "marker": {"size": [0, 9, 0], "symbol": "line-ns", "line": {"color": colour, "width": 2}},
+                "line": {"color": colour, "width": 1.5, "dash": dash},
+                "hoverinfo": "name",
+            }
+
+
+def _streams(points: list[_Points], roofs: list[_Roof]) -> Spec:
+    traces = []
+    for each in points:
+        if rows := [row for row in each.rows if not row["flops"]]:
+            rates = [row["bytes"] / row["time_s"] / TERA for row in rows]
+            traces.append(_marks(each, rows, [row["bytes"] / 1e6 for row in rows], rates))
+    sizes = [x for trace in traces for x in trace["x"]] or [1.0]
+    least, most = min(sizes) / 1.5, max(sizes) * 1.5
+    for bandwidth, roof in {roof.device.memory_bandwidth: roof for roof in reversed(roofs)}.items():
+        traces.append(
+            {"x": [least / 2, most * 2], "y": [bandwidth / TERA] * 2, "mode": "lines", "hoverinfo": "name"}
+            | {"name": plain(f"{roof.device.name} HBM: {numbers.scaled(bandwidth, 'B/s')}")}
+            | {"line": {"color": roof.colour, "width": 1.5}}
+        )
+    x, y = log_axis("HBM traffic of a call (MB)", least, most), axis("Achieved (TB/s)", rangemode="tozero")
+    return chart(traces, x, y, 440)
+
+
+def _marks(points: _Points, rows: list[Row], x: list[float], y: list[float]) -> Spec:
+    sizes = [6 + 48 * row["time_share"] ** 0.5 for row in rows]
+    marker = points.marker | {"size": sizes, "opacity": 0.75, "line": {"color": "white", "width": 0.7}}
+    texts = hover(
+        (
+            f"{row['operator']}, {row['phase']}, {row['dtype']}",
+            f"{numbers.scaled(row['flops'], 'FLOP')} and {numbers.scaled(row['bytes'], 'B')}"
+            f" in {numbers.seconds(row['time_s'])}",
+            f"{row['bound']}-bound; {row['time_share']:.1%} of kernel time",
+        )
+        for row in rows
+    )
+    return {"x": x, "y": y, "name": label(points.name), "mode": "markers", "marker": marker} | texts
