@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sim.hardware.roofline import fixed_time, kernel_time, reread_bytes
+from sim.hardware.roofline import fixed_time, kernel_time, paced_device, reread_bytes
 from sim.routing.tally import Tally
 from sim.schedule.setting import Setting
 from sim.workload.block import Block
@@ -113,7 +113,7 @@ class Ledger:
         return float(values @ self._sample_weights / self._sample_weights.sum())
 
     def _row(self, entries: list[Entry]) -> dict[str, Any]:
-        device, software = self._scenario.cluster.device, self._scenario.software
+        device, software = paced_device(self._scenario.cluster), self._scenario.software
         kernel = entries[0].kernel
         calls, flops, lower_bound, corrections, rereads = (
             sum(getattr(entry, key) for entry in entries)

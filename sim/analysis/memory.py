@@ -35,20 +35,19 @@ class _StageBytes(NamedTuple):
     """For one micro-batch; the second of each pair is for each expert row."""
 
     saved: tuple[float, float]
+    layer: float  # the most that one block saves
     logits: float
     recomputed: tuple[float, float]  # at the backward pass's fullest moment, less what is freed by then
     working: tuple[float, float]
 
 
 def resident(scenario: Scenario, held: Held, blocks: list[Block]) -> Footprint:
-    """What stays all step, and ZeRO's room for whole layers."""
+    """What stays all step, and room for whole layers' weights and gradients."""
     training, layout = scenario.training, scenario.layout
-    layers = (
-        sorted((held_by(scenario, [block]).total for block in blocks), reverse=True)
-        if layout.zero > 1
-        else []
-    )
-    buffers = 0.0
+    layers = sorted((held_by(scenario, [block]).total for block in blocks if layout.zero > 1), reverse=True)
+    # Autograd holds one layer's gradients in the weights' own type, before they are added to the step's.
+    one_layer = max((block.parameters + block.expert_parameters for block in blocks), default=0.0)
+    buffers = 0.0 if scenario.software.exact or layout.zero > 1 else one_layer * training.element_bytes
     if held.after_sharding(scenario, 2) < held.total:
         buffers += sum(layers[: 1 + scenario.overlaps("dp_grad")]) * training.gradient_bytes
     if held.after_sharding(scenario, 3) < held.total:
@@ -90,7 +89,10 @@ class Allocator:
             * (scenario.model.moe.top_k if scenario.model.moe else 0)
         )
         self._bytes = {stage: _stage_bytes(each, rows) for stage, each in blocks.items()}
-        passes = [each for action in actions for each in action]
+        # A woven pair frees a layer for each that it allocates, so it holds one layer more, not a chunk.
+        woven = scenario.overlaps("ep") and scenario.layout.ep > 1
+        passes = [each for action in actions for each in (action[::-1] if woven else action)]
+        self._weaves = np.repeat([woven and len(a) == 2 for a in actions], [len(a) for a in actions])
         self._stage, self._batch = np.array([(each.stage, each.micro_batch) for each in passes]).T
         kinds = np.array([each.kind for each in passes])
         self._allocates, self._frees = kinds == "F", (kinds == "B") | (kinds == "W")
@@ -107,6 +109,7 @@ class Allocator:
             )
             saved[mine], logits[mine] = sizes.saved[0] + np.float64(sizes.saved[1]) * total, sizes.logits
             recomputed[mine] = sizes.recomputed[0] + np.float64(sizes.recomputed[1]) * most
+            recomputed[mine] += self._weaves[mine, None] * (sizes.layer + np.float64(sizes.saved[1]) * most)
             working[mine] = sizes.working[0] + np.float64(sizes.working[1]) * most
         change, freed = (self._allocates * 1.0 - self._frees)[:, None], self._frees[:, None]
         saved_after, logits_after = np.cumsum(saved * change, axis=0), np.cumsum(logits * change, axis=0)
@@ -139,4 +142,5 @@ def _stage_bytes(blocks: tuple[Block, ...], usual_rows: float) -> _StageBytes:
         freed, freed_rows = freed + block.saved.fixed, freed_rows + block.saved.per_row
         freed_logits += block.logits
     per_row = max((block.saved.per_row for block in blocks), default=0.0)
-    return _StageBytes((freed, per_row), freed_logits, recomputed, working)
+    layer = max((block.saved.fixed for block in blocks), default=0.0)
+    return _StageBytes((freed, per_row), layer, freed_logits, recomputed, working)

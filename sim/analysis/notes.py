@@ -7,6 +7,7 @@ from sim.analysis.confidence import Confidence
 from sim.analysis.spans import Run
 from sim.routing.loads import groups_differ
 from sim.routing.replay import plans_placement
+from sim.schedule.folding import folds_exactly
 from sim.spec.scenario import Scenario
 from sim.workload.experts import deduplicates
 
@@ -14,7 +15,7 @@ GIB = 2**30
 
 
 def assumptions(run: Run, confidence: Confidence) -> list[str]:
-    found = [*_hardware(run.scenario), *_experts(run), *_idle_settings(run)]
+    found = [*_hardware(run.scenario), *_experts(run), *_folding(run), *_idle_settings(run)]
     if confidence.outside:
         found.append(f"This is outside all that was validated: {'; '.join(confidence.outside)}.")
     return [*found, confidence.basis]
@@ -119,6 +120,13 @@ def _experts(run: Run) -> Iterator[str]:
         yield (
             "In overlapped pairs, idle time is split between ep and imbalance as a rank of mean load sees it."
         )
+
+
+def _folding(run: Run) -> Iterator[str]:
+    setting = run.plan.setting
+    folded = len(setting.classes) < len(setting.grid.cohorts)
+    if folded and not folds_exactly(setting.grid, setting.wiring.network):
+        yield "Replicas lie unevenly over nodes or switches; simulating like ones once errs by under 0.5%."
 
 
 def _idle_settings(run: Run) -> Iterator[str]:

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from sim.engine.job import Job
 from sim.engine.program import Transfer
 
+FEW = 4  # so few transfers meet again and again, so their rates are kept
+
 
 class Links:
     def __init__(self) -> None:
         self._users: defaultdict[int, dict[Job, Transfer]] = defaultdict(dict)
+        self._solved: dict[tuple[Transfer, ...], list[float]] = {}
 
     def join(self, job: Job, transfer: Transfer) -> None:
         met = False
@@ -41,7 +44,12 @@ class Links:
                     jobs[job] = other
                     links += [further for further in other.links if further not in seen]
                     seen.update(other.links)
-        for job, rate in zip(jobs, max_min(list(jobs.values())), strict=True):
+        meeting = tuple(jobs.values())
+        if (rates := self._solved.get(meeting)) is None:
+            rates = max_min(meeting)
+            if len(meeting) <= FEW:
+                self._solved[meeting] = rates
+        for job, rate in zip(jobs, rates, strict=True):
             if rate != job.rate:
                 job.set_rate(rate)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.hardware.roofline import kernel_time
+from sim.hardware.roofline import kernel_time, paced_device
 from sim.hardware.tiers import Floats, Ints
 from sim.spec.scenario import Scenario
 from sim.workload.kernel import Kernel
@@ -46,7 +46,7 @@ class ExpertCost:
         return self._table.take(whole - self._first if self._first else whole)
 
     def _evaluate(self, rows: Ints) -> Floats:
-        device, software = self._scenario.cluster.device, self._scenario.software
+        device, software = paced_device(self._scenario.cluster), self._scenario.software
         total = np.zeros(len(rows))
         for kernel in self._kernels:
             total += kernel_time(kernel.for_rows(rows.astype(np.float64)), device, software)

@@ -286,7 +286,8 @@ def _switch_starts(cluster: Cluster) -> list[Ints]:
         edges = np.concatenate([[0], np.cumsum(sizes)])
         edges = edges[: np.searchsorted(edges, len(below) - 1) + 1]
         # A switch that the job fills only in part keeps all its uplinks.
-        below = np.append(below[edges[:-1]], below[edges[-2]] + sizes[len(edges) - 2] * below[1])
+        end = max(below[-1], below[edges[-2]] + sizes[len(edges) - 2] * below[1])
+        below = np.append(below[edges[:-1]], end)
         levels.append(below)
     return levels
 

@@ -1,7 +1,10 @@
 """How long a kernel takes on a device. Sizes may be arrays."""
 
+from statistics import NormalDist
+
 import numpy as np
 
+from sim.spec.cluster import Cluster
 from sim.spec.device import Device
 from sim.spec.software import Software
 from sim.spec.training import DTYPE_BYTES
@@ -20,13 +23,27 @@ def kernel_time(kernel: Kernel, device: Device, software: Software) -> Amount:
     """For an expert's kernel, the time that one expert adds; see `fixed_time`."""
     if software.exact:
         return ideal_time(kernel, device)
-    if isinstance(kernel.shape, Gemm):
-        efficiency = software.costs.gemm_efficiency
-    elif isinstance(kernel.shape, FlashAttention):
-        efficiency = software.costs.attention_efficiency
+    shape, costs, training = kernel.shape, software.costs, device.in_training
+    if shape is None:
+        return np.maximum(
+            curve_time(kernel, device) / costs.elementwise_efficiency, ideal_time(kernel, device)
+        )
+    rate = training.matrix_rate_fp8 if shape.dtype == "fp8" else training.matrix_rate
+    if isinstance(shape, Gemm):
+        rate *= costs.expert_gemm_efficiency if kernel.per_expert else costs.gemm_efficiency
     else:
-        efficiency = software.costs.elementwise_efficiency
-    return np.maximum(curve_time(kernel, device) / efficiency, ideal_time(kernel, device))
+        rate *= costs.attention_efficiency * (
+            training.portable_attention_rate if software.portable_attention else 1
+        )
+    return np.maximum(curve_time(kernel, device, rate), ideal_time(kernel, device))
+
+
+def paced_device(cluster: Cluster) -> Device:
+    """A job keeps the pace of its slowest device, and the slowest of many is slower than the slowest of few."""
+    training, count = cluster.device.in_training, cluster.devices
+    slowest = 1 + training.speed_spread * NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
+    rates = {name: getattr(training, name) / slowest for name in ("matrix_rate", "matrix_rate_fp8")}
+    return cluster.device.model_copy(update={"in_training": training.model_copy(update=rates)})
 
 
 def fixed_time(kernel: Kernel, device: Device, software: Software) -> float:
@@ -49,8 +66,8 @@ def reread_bytes(shape: Gemm, device: Device) -> Amount:
     return shape.batch * np.minimum(by_blocks, by_panels)
 
 
-def curve_time(kernel: Kernel, device: Device) -> Amount:
-    """The time by the device's curves alone: no fixed time, and no software's efficiency."""
+def curve_time(kernel: Kernel, device: Device, rate: float = 1.0) -> Amount:
+    """The time by the device's curves alone: no fixed time. `rate` scales its arithmetic."""
     shape, moved = kernel.shape, kernel.bytes + kernel.extra_bytes
     if isinstance(shape, Gemm):
         compute = _gemm_compute_time(shape, device)
@@ -60,7 +77,7 @@ def curve_time(kernel: Kernel, device: Device) -> Amount:
     else:
         compute = kernel.vector_flops / device.vector_peak
     memory, knee = streaming_time(moved, device), device.curves.knee
-    return (compute**knee + memory**knee) ** (1 / knee)
+    return ((compute / rate) ** knee + memory**knee) ** (1 / knee)
 
 
 def streaming_time(moved: Amount, device: Device) -> Amount:

@@ -33,7 +33,9 @@ class Route:
         if not software.exact and len(tier):
             fabrics = [each.fabric for each in network.tiers]
             reached = np.array([fabric.reached(pattern, members) for fabric in fabrics])
-            bandwidth *= np.minimum(reached * software.costs.collective_efficiency, 1.0)[tier]
+            costs = software.costs
+            efficiency = costs.dispatch_efficiency if pattern == "deepep" else costs.collective_efficiency
+            bandwidth *= np.minimum(reached * efficiency, 1.0)[tier]
             if reduces and network.tiers[0].name == "scale_up":
                 bandwidth[tier == 0] *= network.cluster.scale_up.in_switch_reduction
             widest = fabrics[tier.max()]
@@ -42,7 +44,7 @@ class Route:
         load = messages.weight[pair] * share / bandwidth[column]
         self._seconds = _matrix(messages.volume[pair], column, load, (volumes, len(self.links)))
         # Links that carry the same mix of sizes need be looked at only once.
-        mix = np.sqrt(np.arange(2, volumes + 2)) % 1 + 1
+        mix = np.random.default_rng(0).uniform(1, 2, volumes)
         self._distinct = self._seconds[:, np.unique(mix @ self._seconds, return_index=True)[1]]
         # Equal for links that carry the same when all sizes are equal.
         self.pattern = (np.ones(volumes) @ self._seconds).astype(np.float32).view(np.int32).astype(np.int64)

@@ -1,5 +1,6 @@
 """The rows that each expert gets in one layer: offered, limited by capacity, and placed."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,14 @@ class Loads:
         self.senders = scenario.layout.ep * scenario.layout.etp
         self.tokens = scenario.local_tokens
         self._last_layer = scenario.model.moe_layers[-1]
+        self._sharers = scenario.layout.tp * scenario.layout.cp  # ranks that split the same sequences
+        each = scenario.training.micro_batch
+        sequences = each * max(1.0, self.senders / self._sharers)
+        self._drift = synthetic.drift_of(self.routing, self.moe.experts, sequences)
+        # How far one sender's loads stray from its group's, as a squared coefficient of variation.
+        own_drift = synthetic.drift_of(self.routing, self.moe.experts, each)
+        self._between_senders = math.expm1(own_drift**2 - self._drift**2)
+        self._drifted_layers: dict[int, Floats] = {}
         self._plans: dict[int, tuple[Floats, placement.Slots | None]] = {}
 
     @property
@@ -51,6 +60,8 @@ class Loads:
         random = self.routing.load not in ("balanced", "trace")
         if random:
             batches, seed = self.scenario.micro_batches, self.scenario.seed
+            if self._drift:
+                shares = self._drifted(layer)[self._first_sequences(group) % synthetic.DRIFT_PERIOD]
             offered = synthetic.sample_rows(shares, everyone, top_k, batches, seed, layer, group)
             sent = offered[:, None] / self.senders
         else:
@@ -60,7 +71,12 @@ class Loads:
         if factor := self.routing.capacity_factor:
             limit = capacity(self.tokens, top_k, self.moe.experts, factor)
             if random:
-                sent = kept_of_random_rows(offered, self.senders, self.tokens, limit)[:, None] / self.senders
+                sent = (
+                    kept_of_random_rows(offered, self.senders, self.tokens, limit, self._between_senders)[
+                        :, None
+                    ]
+                    / self.senders
+                )
             sent = np.minimum(sent, limit)
             rows = sent.mean(axis=1) * self.senders
             kept = float(rows.sum() / offered.sum())
@@ -88,6 +104,22 @@ class Loads:
         hits = reach.expected_hits(chosen, cuts, self.moe.top_k, *groups)
         return [self.tokens * each.reshape(*load.sent.shape[:2], -1) for each in hits]
 
+    def _first_sequences(self, group: int) -> NDArray[np.int64]:
+        """[micro-batch]: where in the global batch the group's sequences begin."""
+        scenario = self.scenario
+        replica = group * self.senders // self._sharers
+        return (np.arange(scenario.micro_batches) * scenario.dp + replica) * scenario.training.micro_batch
+
+    def _drifted(self, layer: int) -> Floats:
+        if layer not in self._drifted_layers:
+            shares, seed = self._plan(layer)[0], self.scenario.seed
+            self._drifted_layers[layer] = synthetic.drifted(shares, self._drift, self.moe.top_k, seed, layer)
+        return self._drifted_layers[layer]
+
+    def forget(self) -> None:
+        """Let go of what was drawn for the layers so far; it is drawn the same again if needed."""
+        self._drifted_layers.clear()
+
     def _plan(self, layer: int) -> tuple[Floats, placement.Slots | None]:
         if layer not in self._plans:
             shares = self._shares(layer)
@@ -100,9 +132,7 @@ class Loads:
             return self.replay.shares(layer)
         if self.routing.load == "balanced":
             return np.full((1, 1, moe.experts), 1 / moe.experts)
-        return synthetic.choice_shares(
-            self.routing, moe.experts, moe.top_k, scenario.seed, layer, scenario.micro_batches
-        )
+        return synthetic.popularity(self.routing, moe.experts, moe.top_k, scenario.seed, layer)
 
     def _slots(self, layer: int, shares: Floats) -> placement.Slots | None:
         layout, experts = self.scenario.layout, self.moe.experts

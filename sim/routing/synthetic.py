@@ -4,6 +4,8 @@ Popularity is seeded by layer, drift by position in the global batch and only th
 so that two layouts are compared on the same luck.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,10 +13,12 @@ from sim.spec.routing import Routing
 
 Floats = NDArray[np.float64]
 
-DRIFT_SEGMENTS = 256  # the global batch is cut into this many stretches, each with its own drift
-# `typical`: deviations of log popularity, per expert chosen out of this many; see docs/routing.md.
-TYPICAL_SPREAD = 0.06
-TYPICAL_DRIFT = 0.06
+DRIFT_PERIOD = (
+    251  # positions in the global batch with a drift of their own; a prime, so strides do not repeat
+)
+# `typical`: the coefficient of variation of one sequence's loads, reached from this many experts up.
+SEQUENCE_VARIATION = 1.6
+SPECIALISED_EXPERTS = 128
 FEW_ROWS = 30  # below this mean, counts are too far from normal to be drawn so
 _POPULARITY, _DRIFT, _NOISE = range(3)
 
@@ -23,31 +27,39 @@ def generator(seed: int, *keys: int) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64([seed, *keys]))
 
 
-def choice_shares(routing: Routing, experts: int, top_k: int, seed: int, layer: int, batches: int) -> Floats:
-    """[micro-batch or 1, expert]: each expert's share of the assignments."""
-    draw = generator(seed, _POPULARITY, layer)
-    sparsity = np.sqrt(experts / top_k - 1)  # a choice among more experts is harder to balance
-    match routing.load:
-        case "zipf":
-            weights = draw.permutation(np.arange(1.0, experts + 1) ** -(routing.exponent or 0))
-        case "dirichlet":
-            weights = draw.dirichlet(np.full(experts, routing.concentration))
-        case "typical":
-            weights = np.exp(TYPICAL_SPREAD * sparsity * draw.standard_normal(experts))
-        case _:
-            weights = np.ones(experts)
-    drift = routing.drift
-    if drift is None and routing.load == "typical":
-        drift = TYPICAL_DRIFT * sparsity
-    if drift:
-        field = generator(seed, _DRIFT, layer).standard_normal((DRIFT_SEGMENTS, experts), dtype=np.float32)
-        weights = weights * np.exp(drift * field[np.arange(batches) * DRIFT_SEGMENTS // batches])
-    return capped_shares(np.atleast_2d(weights), 1 / top_k)
+def popularity(routing: Routing, experts: int, top_k: int, seed: int, layer: int) -> Floats:
+    """[1, expert]: each expert's lasting share of the assignments."""
+    weights = np.ones(experts)
+    if routing.load == "zipf":
+        ranked = np.arange(1.0, experts + 1) ** -(routing.exponent or 0)
+        weights = generator(seed, _POPULARITY, layer).permutation(ranked)
+    elif routing.load == "dirichlet":
+        weights = generator(seed, _POPULARITY, layer).dirichlet(np.full(experts, routing.concentration))
+    return capped_shares(weights[None], 1 / top_k)
+
+
+def typical_variation(experts: int, sequences: float) -> float:
+    """A balancing loss evens out the batch, but each sequence has its favourites, and few do not average out."""
+    return SEQUENCE_VARIATION * min(1.0, experts / SPECIALISED_EXPERTS) / math.sqrt(sequences)
+
+
+def drift_of(routing: Routing, experts: int, sequences: float) -> float:
+    """The deviation of an expert's log popularity, for a group that routes this many sequences at once."""
+    if routing.drift is None and routing.load == "typical":
+        return math.sqrt(math.log1p(typical_variation(experts, sequences) ** 2))
+    return routing.drift or 0.0
+
+
+def drifted(shares: Floats, drift: float, top_k: int, seed: int, layer: int) -> Floats:
+    """[position in the global batch modulo DRIFT_PERIOD, expert]."""
+    field = generator(seed, _DRIFT, layer).standard_normal((DRIFT_PERIOD, shares.shape[1]), np.float32)
+    return capped_shares(shares * np.exp(drift * field), 1 / top_k)
 
 
 def capped_shares(weights: Floats, cap: float) -> Floats:
     """Rows that sum to 1 with no entry above `cap`: a token's experts are distinct."""
-    shares: Floats = (weights + 1e-30) / (weights + 1e-30).sum(axis=-1, keepdims=True)
+    shares = weights + 1e-30
+    shares /= shares.sum(axis=-1, keepdims=True)
     while shares.max() > cap * (1 + 1e-12):
         full = shares >= cap
         rest = np.where(full, 0.0, shares)

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from sim.hardware.expert_cost import ExpertCost
-from sim.hardware.roofline import fixed_time, kernel_time
+from sim.hardware.roofline import fixed_time, kernel_time, paced_device
 from sim.schedule.action import Kind
 from sim.spec.scenario import Scenario
 from sim.workload.block import Block
@@ -42,7 +42,7 @@ def is_exchange(collective: Collective | None) -> bool:
 class BeatMaker:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
-        self._device, self._software = scenario.cluster.device, scenario.software
+        self._device, self._software = paced_device(scenario.cluster), scenario.software
         self._expert_costs: dict[tuple[str, ...], ExpertCost] = {}
         self._seconds: dict[tuple[object, ...], float] = {}
         self.beats = cache(self._beats)
@@ -79,7 +79,9 @@ class BeatMaker:
             self._add(during, kernel, collective.beside_share)
             if collective.beside_share < 1:
                 self._add(alone, kernel, 1 - collective.beside_share)
-        launch = self._host_time(collective.graphable, self._software.costs.collective_launch_time)
+        costs = self._software.costs
+        launch = costs.dispatch_launch_time if is_exchange(collective) else costs.collective_launch_time
+        launch = self._host_time(collective.graphable, launch)
         self._launch(before if before.kernels else during, launch, 0.0)
         during.after_sync = before.after_sync and not before.kernels
         beats += [during, after]
@@ -122,7 +124,7 @@ class BeatMaker:
         graphs = self._software.cuda_graphs
         if self._software.exact or graphs == "full" or (graphs == "partial" and graphable):
             return 0.0
-        return seconds * self._device.host_slowdown
+        return seconds * self._device.in_training.host_slowdown
 
     def _attach_expert_costs(self, beat: Beat) -> None:
         for again in (False, True):

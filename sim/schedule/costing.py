@@ -32,30 +32,37 @@ def cost_step(setting: Setting) -> Costing:
     scores: dict[int, Score] = {}
     rows: dict[int, dict[int, StageRows]] = {}
     # DualPipe's mirrored positions hold the same stages, and so share their loads.
-    alike: dict[tuple[int, ...], list[Place]] = {}
-    for place in setting.places:
-        alike.setdefault((int(place.replicas[0]), *setting.stages_at[place.position]), []).append(place)
-    tallied: set[tuple[int, int]] = set()
-    for (replica, *stages), places in alike.items():
-        experts = expert_work(setting, places[0])
-        held = {}
-        for stage in stages if experts and tally else ():
-            layers = [
-                layer
-                for block, layer in setting.stages[stage]
-                if block.expert_parameters and layer is not None
-            ]
-            if layers and experts and tally:
-                received = np.array(
-                    [experts.received_rows(experts.source_of(layer)) for layer in layers], np.float32
+    holders: dict[tuple[int, ...], list[int]] = {}
+    for position, stages in enumerate(setting.stages_at):
+        holders.setdefault(tuple(stages), []).append(position)
+    untallied = set(range(len(setting.stages)))
+    for held, positions in holders.items():
+        layers = {stage: found for stage in held if (found := _moe_layers(setting, stage))}
+        for first in range(0, len(setting.places), len(setting.order)):
+            places = [setting.places[first + position] for position in positions]
+            experts, received = expert_work(setting, places[0]), {}
+            if experts and tally:
+                received = {stage: _stage_rows(experts, each) for stage, each in layers.items()}
+                for stage in sorted(untallied.intersection(layers)):
+                    _add_to_tally(tally, setting, places[0], experts, layers[stage])
+            for place in places:
+                scores[place.index], rows[place.index] = (
+                    ScoreWriter(setting, place, experts).write(),
+                    received,
                 )
-                held[stage] = StageRows(received.sum(axis=0), received.max(axis=0))
-                if (replica, stage) not in tallied:
-                    tallied.add((replica, stage))
-                    _add_to_tally(tally, setting, places[0], experts, layers)
-        for place in places:
-            scores[place.index], rows[place.index] = ScoreWriter(setting, place, experts).write(), held
+        untallied.difference_update(held)
+        if setting.loads:
+            setting.loads.forget()
     return Costing([scores[p.index] for p in setting.places], [rows[p.index] for p in setting.places], tally)
+
+
+def _moe_layers(setting: Setting, stage: int) -> list[int]:
+    return [layer for block, layer in setting.stages[stage] if block.expert_parameters and layer is not None]
+
+
+def _stage_rows(experts: ExpertWork, layers: list[int]) -> StageRows:
+    received = np.array([experts.received_rows(experts.source_of(layer)) for layer in layers], np.float32)
+    return StageRows(received.sum(axis=0), received.max(axis=0))
 
 
 def expert_work(setting: Setting, place: Place) -> ExpertWork | None:

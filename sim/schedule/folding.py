@@ -47,9 +47,30 @@ def own_links(grid: RankGrid, network: Network) -> bool:
         return not any(link.dead for link in cluster.slow_links)
     # Otherwise a message that changes rail passes through a neighbour.
     size, width, node = grid.cohorts.shape[1], grid.cohorts.size, network.domain_size
-    in_order = bool((grid.cohorts.ravel() == np.arange(width)).all())
     aligned = not (size % node and node % size) and (width % node == 0 or width == cluster.devices)
-    return in_order and aligned and not any(link.dead for link in cluster.slow_links)
+    return _in_order(grid) and aligned and not any(link.dead for link in cluster.slow_links)
+
+
+def folds_exactly(grid: RankGrid, network: Network) -> bool:
+    """Whether replicas and pipeline positions fill nodes and switches evenly.
+
+    If not, replicas that are folded together meet slightly different traffic on their links.
+    """
+    cluster, (replicas, size) = network.cluster, grid.cohorts.shape
+    out, units = cluster.scale_out, [network.domain_size]
+    for count in (out.nodes_per_leaf, out.leaves_per_pod)[: len(network.tiers) - 2]:
+        if not isinstance(count, int):
+            return False
+        units.append(units[-1] * count)
+    spans = (size, size * replicas)
+    return _in_order(grid) and all(
+        cluster.devices <= unit or not (cluster.devices % unit or any(n % unit and unit % n for n in spans))
+        for unit in units
+    )
+
+
+def _in_order(grid: RankGrid) -> bool:
+    return bool((grid.cohorts.ravel() == np.arange(grid.cohorts.size)).all())
 
 
 def _signatures(scenario: Scenario, network: Network, ranks: Ints) -> Ints:
@@ -57,8 +78,8 @@ def _signatures(scenario: Scenario, network: Network, ranks: Ints) -> Ints:
     cluster = scenario.cluster
     nodes = network.domain_of[ranks]
     features = [nodes - nodes[:, :1]]
+    marks = np.zeros(cluster.devices, np.int64)
     if cluster.slow_devices or cluster.slow_links:
-        marks = np.zeros(cluster.devices, np.int64)
         marks[list(cluster.slow_devices)] = np.array(list(cluster.slow_devices.values())).view(np.int64)
         for owner in network.slow_owners():
             marks[owner] = -1 - owner
@@ -68,5 +89,7 @@ def _signatures(scenario: Scenario, network: Network, ranks: Ints) -> Ints:
     for level in range(len(network.tiers) - 2):
         switch = network.switch_above(ranks, level)
         everyone = np.bincount(network.switch_above(np.arange(cluster.devices), level))
-        features += [switch - switch[:, :1], everyone[switch]]
+        # A slow replica uses the uplinks at other times, which those under the same switch feel.
+        with_slow = np.isin(switch, network.switch_above(np.flatnonzero(marks), level))
+        features += [switch - switch[:, :1], everyone[switch], (switch + 1) * with_slow]
     return np.ascontiguousarray(np.concatenate(features, axis=1))

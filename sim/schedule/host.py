@@ -14,7 +14,7 @@ def host_stalls(
     stalls = [0.0] * len(durations)
     if scenario.software.exact:
         return stalls
-    sync_time = scenario.software.costs.sync_time * scenario.cluster.device.host_slowdown
+    sync_time = scenario.software.costs.sync_time * scenario.cluster.device.in_training.host_slowdown
     host, device = head_start, 0.0
     side_done = [0.0, 0.0]
     for index, piece in enumerate(template.pieces):

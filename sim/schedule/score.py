@@ -134,7 +134,8 @@ class ScoreWriter:
             by_rank.max(axis=1),
             by_rank.sum(axis=1) / by_rank.shape[1],
         )
-        if passage.template.woven and (passage.work[:, index] > passage.mean[:, index] * (1 + 1e-12)).any():
+        uneven = (passage.work[:, index] > passage.mean[:, index] * (1 + 1e-12)).any()
+        if passage.template.woven and (uneven or self._slowdowns is not None):
             passage.by_rank[index] = by_rank
 
     def _add_collective(
@@ -198,7 +199,9 @@ class ScoreWriter:
         durations = np.maximum(passage.work, passage.wire * inline).sum(axis=0) / len(passage.work)
         head_start = costs.action_time * (self._scenario.software.cuda_graphs != "full")
         head_start = (
-            head_start * self._scenario.cluster.device.host_slowdown if passage.form else costs.step_overhead
+            head_start * self._scenario.cluster.device.in_training.host_slowdown
+            if passage.form
+            else costs.step_overhead
         )
         passage.stall = np.array(host_stalls(self._scenario, template, durations.tolist(), head_start))
         passage.work += passage.stall

@@ -115,12 +115,12 @@ class Wiring:
     ) -> Transfer:
         """Complete a transfer from its usual sizes and time. Transfers on one `stream` never meet."""
         if seconds > 0:
-            if described.drag:
-                each_rank = sizes @ channel.single.sent / channel.groups[0].size
-                hbm = min(1.0, 2 * each_rank / seconds / self._scenario.cluster.device.memory_bandwidth)
-                described.drag = float(1 - (1 - described.drag) * (1 - MEMORY_BOUND_SHARE * hbm))
             if channel.crowded is not channel.single:
                 described.weight = min(1.0, float(channel.single.seconds(sizes[None])[0]) / seconds)
+            if described.drag:  # from one copy's rate alone, so that folding leaves it as it is
+                each_rank = sizes @ channel.single.sent / channel.groups[0].size / described.weight
+                hbm = min(1.0, 2 * each_rank / seconds / self._scenario.cluster.device.memory_bandwidth)
+                described.drag = float(1 - (1 - described.drag) * (1 - MEMORY_BOUND_SHARE * hbm))
             self._uses[channel].append(_Use(described, channel.crowded.on_links(sizes) / seconds, stream))
         return described
 

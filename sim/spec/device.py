@@ -57,6 +57,16 @@ class Peaks(Section):
         return (self.fp16 or self.bf16) if dtype == "fp16" else getattr(self, dtype)
 
 
+class InTraining(Section):
+    """How a device behaves over a long job, which short kernel timings do not show."""
+
+    matrix_rate: Factor = Field(0.88, description="Over its curves' rate, once heat and power have settled")
+    matrix_rate_fp8: Factor = Field(0.92, description="The same in fp8")
+    portable_attention_rate: Factor = Field(0.6, description="Of kernels not written for this device")
+    host_slowdown: Factor = Field(1.0, description="Its host's time for a launch, over a DGX H100's")
+    speed_spread: Annotated[float, Field(ge=0, le=0.2)] = Field(0.01, description="Deviation between devices")
+
+
 class Provenance(Section):
     """Where a preset's figures come from."""
 
@@ -74,8 +84,8 @@ class Device(Section):
     on_chip_memory: Size = 50 * 2.0**20
     vector_flops: FlopRate | None = Field(None, description="Default: a sixteenth of the bf16 peak")
     compute_units: Count = 132
-    host_slowdown: Factor = Field(1.0, description="Its host's time for a launch, over an x86 server's")
     curves: Curves = Field(default_factory=Curves)
+    in_training: InTraining = Field(default_factory=InTraining)
     scale_up: ScaleUp | None = None
     scale_out: ScaleOut | None = None
     price_per_hour: Factor | None = Field(None, description="In dollars")

@@ -20,14 +20,17 @@ class Costs(Section):
 
     launch_time: Time = Field(description="Host time for one kernel")
     collective_launch_time: Time = Field(description="Host time for one collective")
+    dispatch_launch_time: Time = Field(description="Host time for one dispatch or combine")
     expert_launch_time: Time = Field(description="Host time for each expert of a grouped GEMM")
     sync_time: Time = Field(description="Host time after waiting for the device")
     action_time: Time = Field(description="Host time before each forward or backward pass")
     step_overhead: Time = Field(description="Host time in each step, for data and logging")
     gemm_efficiency: Factor = Field(description="Over the device's curve")
+    expert_gemm_efficiency: Factor = Field(description="Over the device's curve, for routed experts")
     attention_efficiency: Factor = Field(description="Over the device's curve")
     elementwise_efficiency: Factor = Field(description="Over the device's curve")
     collective_efficiency: Factor = Field(description="Over the links' curve")
+    dispatch_efficiency: Factor = Field(description="Over the links' curve, for DeepEP and HybridEP")
     collective_compute_share: Drag = Field(description="Of the compute units, held by a collective")
     dispatch_compute_share: Drag = Field(description="Of the compute units, held by DeepEP or HybridEP")
     runtime_memory: SizeOrZero = Field(description="Context, libraries and their workspaces")
@@ -45,6 +48,7 @@ class Software(Section):
     cuda_graphs: Annotated[Literal["none", "partial", "full"], AnyCase] = "none"
     all_reduce: Annotated[Literal["auto", "ring", "tree", "hierarchical"], AnyCase] = "auto"
     fused: Annotated[tuple[Fusion, ...], WordList] = ()
+    portable_attention: bool = Field(description="Attention kernels of the FlashAttention-2 kind")
     clip_gradients: bool = Field(description="All stages agree on the gradient norm before the update")
     async_tp_gradient: bool = Field(description="A TP input gradient is reduced behind the weight gradient")
     scatter_pipeline_sends: bool = Field(description="TP ranks each send a slice, gathered on arrival")

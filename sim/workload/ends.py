@@ -42,7 +42,7 @@ def head(ops: Primitives) -> list[Operator]:
             loss,
             forward=(*loss.forward, *ops.tp_collective("loss", "all_reduce", 3 * ops.tokens * FP32)),
             saved=logits * (ops.element if fused else FP32),
-            working=logits * (0 if fused else FP32 + ops.element),
+            working=logits * (0 if fused else ops.element),
         ),
     ]
 

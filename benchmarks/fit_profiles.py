@@ -1,0 +1,193 @@
+"""Fits the GPU software profiles, and how devices behave in training, to published runs.
+
+Gauss-Newton in log space, with a pull towards the starting values below. Every source weighs the same.
+"""
+
+import argparse
+import json
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from preset_files import microseconds, rounded, update_preset
+from scipy.optimize import least_squares
+
+import sim
+from sim.engine.run import run
+from sim.schedule.lowering import lower
+from sim.schedule.setting import Setting
+from sim.spec import presets
+
+Array = NDArray[np.float64]
+Values = dict[tuple[str, str], float]  # (preset, key)
+
+# Each constant's prior: its value, and its deviation in natural logarithms.
+SOFTWARE = {
+    "launch_time": (40e-6, 0.6),
+    "collective_launch_time": (150e-6, 0.8),
+    "action_time": (300e-6, 0.8),
+    "step_overhead": (10e-3, 1.0),
+    "gemm_efficiency": (1.0, 0.04),
+    "attention_efficiency": (0.9, 0.25),
+    "elementwise_efficiency": (0.85, 0.25),
+    "collective_efficiency": (0.9, 0.2),
+    "collective_compute_share": (0.12, 0.5),
+}
+# Only Megatron-Core has enough MoE runs to show these; the other profiles take its values.
+EXPERTS = {
+    "dispatch_launch_time": (800e-6, 0.8),
+    "expert_launch_time": (10e-6, 0.8),
+    "expert_gemm_efficiency": (0.95, 0.15),
+    "dispatch_efficiency": (0.85, 0.2),
+    "dispatch_compute_share": (0.15, 0.3),
+}
+DEVICE = {
+    "matrix_rate": (0.88, 0.12),
+    "matrix_rate_fp8": (0.92, 0.12),
+    "portable_attention_rate": (0.6, 0.2),
+    "host_slowdown": (1.0, 0.35),
+}
+PROFILES = ("megatron-core", "megatron-2022", "pytorch", "pytorch-compiled")
+# The preset that holds a device's constants; the others inherit them through `base`.
+FAMILY = {"a100-40gb": "a100-80gb", "h800": "h100", "h200": "h100", "b300": "gb300"}
+DEFINED = {("h100", "host_slowdown"): 1.0, ("a100-80gb", "portable_attention_rate"): 1.0}  # the yardsticks
+
+NOISE = 0.04  # a larger miss counts linearly
+SOURCE_WEIGHT = 3.0  # a source counts as this many independent runs
+MOST_SLOW_RUNS = 12  # of one source; the rest are near repeats
+QUICK_ACTIONS = 400
+STEP = 0.08
+LONGEST_MOVE = 0.7
+
+
+@dataclass(frozen=True)
+class Case:
+    source: str
+    scenario: sim.Scenario
+    measured: float
+
+    @property
+    def keys(self) -> dict[tuple[str, str], str]:
+        """The constants that this run feels, and where they are set in a scenario."""
+        scenario = self.scenario
+        device = FAMILY.get(scenario.cluster.device.name, scenario.cluster.device.name)
+        felt = {"matrix_rate_fp8": scenario.training.precision == "fp8"}
+        felt["portable_attention_rate"] = scenario.software.portable_attention
+        found = {(scenario.software.name, key): f"software.costs.{key}" for key in SOFTWARE}
+        if scenario.model.moe:
+            found |= {("megatron-core", key): f"software.costs.{key}" for key in EXPERTS}
+        return found | {(device, key): f"cluster.device.in_training.{key}" for key in DEVICE if felt.get(key, True)}
+
+    def settings(self, values: Values) -> dict[str, Any]:
+        known = values | DEFINED
+        return {path: written(key[1], known.get(key, prior(key[1])[0])) for key, path in self.keys.items()}
+
+
+def prior(key: str) -> tuple[float, float]:
+    return (SOFTWARE | EXPERTS | DEVICE)[key]
+
+
+def written(key: str, value: float) -> str | float:
+    return f"{value!r} s" if key.endswith(("_time", "_overhead")) else value
+
+
+def read_cases(data: Path) -> list[Case]:
+    rows = map(json.loads, (data / "runs" / "runs.jsonl").read_text().splitlines())
+    return [Case(row["source"], sim.load(row["scenario"]), row["measured"]["step_time_s"]) for row in rows]
+
+
+def step_time(case: Case, values: Values, shortened: bool = False) -> float:
+    scenario, settings = case.scenario, case.settings(values)
+    if shortened:  # slopes hardly depend on the number of micro-batches
+        pp = scenario.layout.pp
+        batches = min(scenario.micro_batches, pp * max(1 + ("dual" in scenario.layout.schedule), 16 // pp))
+        settings["training.global_batch"] = batches * scenario.dp * scenario.training.micro_batch
+    return run(lower(Setting(sim.load(scenario, settings))).program).end
+
+
+def _measure(case: Case, values: Values) -> tuple[float, Values]:
+    """The log miss, and its slope in each log constant."""
+    short = step_time(case, values, shortened=True)
+    slopes = {
+        key: float(np.log(step_time(case, values | {key: values[key] * np.exp(STEP)}, True) / short)) / STEP
+        for key in case.keys
+        if key in values
+    }
+    whole = step_time(case, values)
+    slopes[case.scenario.software.name, "step_overhead"] *= short / whole
+    return float(np.log(whole / case.measured)), slopes
+
+
+def _thinned(cases: list[Case]) -> list[Case]:
+    kept = []
+    for source in dict.fromkeys(case.source for case in cases):
+        own = [case for case in cases if case.source == source]
+        work = np.median([case.scenario.layout.stages * case.scenario.micro_batches for case in own])
+        count = len(own) if work < QUICK_ACTIONS and not own[0].scenario.model.moe else MOST_SLOW_RUNS
+        kept += [own[index] for index in np.unique(np.linspace(0, len(own) - 1, count).round().astype(int))]
+    return kept
+
+
+@dataclass(frozen=True)
+class Linearised:
+    values: Values
+    sources: list[str]
+    misses: Array
+    slopes: Array  # [run, constant]
+
+    def best(self, without: str | None = None, reach: float = np.inf) -> Values:
+        weights = np.array([(s != without) * SOURCE_WEIGHT / self.sources.count(s) for s in self.sources])
+        here = np.log(list(self.values.values()))
+        centre, spread = np.array([prior(key) for _, key in self.values]).T
+
+        def residuals(move: Array) -> Array:
+            misses = (self.misses + self.slopes @ move) / NOISE
+            softened = misses * np.sqrt(2 / (1 + np.hypot(1, misses)))
+            return np.concatenate([np.sqrt(weights) * softened, (here + move - np.log(centre)) / spread])
+
+        move = least_squares(residuals, np.zeros(len(here)), bounds=(-reach, reach)).x
+        return dict(zip(self.values, np.exp(here + move).tolist(), strict=True))
+
+
+def linearise(cases: list[Case], values: Values, pool: ProcessPoolExecutor) -> Linearised:
+    measured = list(pool.map(_measure, cases, repeat(values)))
+    slopes = np.array([[found.get(key, 0.0) for key in values] for _, found in measured])
+    return Linearised(values, [case.source for case in cases], np.array([miss for miss, _ in measured]), slopes)
+
+
+def fit_profiles(data: Path, rounds: int = 5, start: Values | None = None) -> Linearised:
+    """Writes the presets. The last linearisation also gives the constants with any one source left out."""
+    cases = _thinned(read_cases(data))
+    keys = dict.fromkeys(key for case in cases for key in case.keys if key not in DEFINED)
+    values = {key: (start or {}).get(key, prior(key[1])[0]) for key in keys}
+    with ProcessPoolExecutor() as pool:
+        for number in range(rounds):
+            around = linearise(cases, values, pool)
+            values = around.best(reach=LONGEST_MOVE if number < rounds - 1 else LONGEST_MOVE / 3)
+            print(f"round {number + 1}: mean miss {np.abs(around.misses).mean():.1%}", flush=True)
+    write_presets(values)
+    return around
+
+
+def write_presets(values: Values) -> None:
+    def section(name: str, prefix: str, keys: Iterable[str]) -> dict[str, object]:
+        known = {key: value for (preset, key), value in (values | DEFINED).items() if preset == name and key in keys}
+        timed = {key: microseconds(value) for key, value in known.items() if isinstance(written(key, value), str)}
+        return {f"{prefix}.{key}": timed.get(key, rounded(value)) for key, value in known.items()}
+
+    for name in PROFILES:
+        constants = section(name, "costs", SOFTWARE) | section("megatron-core", "costs", EXPERTS)
+        update_preset(presets.FOLDERS["software"] / f"{name}.yaml", constants)
+    for name in {preset for preset, _ in values} - set(PROFILES):
+        update_preset(presets.FOLDERS["device"] / f"{name}.yaml", section(name, "in_training", DEVICE))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds runs/")
+    fit_profiles(parser.parse_args().data)
