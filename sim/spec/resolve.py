@@ -108,7 +108,13 @@ def _tidy(mapping: Mapping[Any, Any], folder: Path, depth: int = 0) -> Document:
             value = str(_absolute(str(value), folder))
         elif hasattr(value, "tolist"):  # numpy values, as sweeps give them
             value = value.tolist()
-        if dot and isinstance(tidy.get(key), str):
-            tidy[key] = {"base": tidy[key]}
-        tidy[key] = merge(tidy.get(key), value)
+        tidy[key] = _joined(tidy.get(key), value)
     return tidy
+
+
+def _joined(earlier: object, later: object) -> object:
+    """Two entries of one mapping. A dotted key may reach into a section that was given by name."""
+    if not isinstance(later, dict) or not isinstance(earlier, dict | str):
+        return later
+    under = {"base": earlier} if isinstance(earlier, str) else earlier
+    return under | {key: _joined(under.get(key), value) for key, value in later.items()}
