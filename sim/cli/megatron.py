@@ -1,3 +1,101 @@
-from sim.cli.options import Commands
+"""`import` and `export`."""
 
-COMMANDS: Commands = {}
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sim.cli.options import (
+    AsJson,
+    Commands,
+    Out,
+    Profile,
+    ScenarioName,
+    Sets,
+    check_outputs,
+    overrides,
+    print_json,
+    scenario_from,
+    split_setting,
+)
+
+Variables = Annotated[
+    list[str] | None,
+    Option("--var", metavar="NAME=VALUE", help="A script's variable, or 1, 2... for its arguments."),
+]
+
+
+def import_job(
+    file: Annotated[Path, Argument(help="A Megatron launch script or training log. It is never run.")],
+    out: Out = None,
+    variables: Variables = None,
+    launch: Annotated[int, Option(min=1, help="Which of a script's launches to take.")] = 1,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """A scenario from a Megatron launch script or log.
+
+    Example: stepsim import train.sh --set cluster.device=h100 --out job.yaml
+    """
+    from sim.formats.megatron import import_megatron
+    from sim.formats.output import write_text
+    from sim.loading import load
+    from sim.spec.documents import read_mapping
+    from sim.spec.errors import ScenarioError
+    from sim.study.written import as_yaml, laid_over
+
+    check_outputs([out], [file, profile])
+    environment = dict(split_setting(text, "--var") for text in variables or ())
+    given = overrides(sets)
+    imported = import_megatron(file, (read_mapping(profile) if profile else {}) | given, environment, launch)
+    imported.check_complete()
+    document = laid_over(imported.document, given, profile)
+    try:
+        load(document)
+    except ScenarioError as error:
+        raise ScenarioError(f"{file}: {error}") from None
+    remarks = [*(f"Not modelled: {flag}" for flag in imported.unmodelled), *imported.notes]
+    text = as_yaml(document, [f"Imported from {file.name}.", *remarks])
+    if out:
+        write_text(out, text)
+    _tell(remarks)
+    if as_json:
+        print_json(document)
+    else:
+        print(f"Wrote {out}. Next: stepsim run {out}" if out else text.rstrip())
+
+
+def export_job(
+    scenario: ScenarioName,
+    out: Out = None,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """A scenario as Megatron's flags, quoted for the shell.
+
+    Example: stepsim export mixtral-8x7b --set layout.pp=2 --out train.sh
+    """
+    from sim.formats.megatron import export_megatron
+    from sim.formats.output import write_text
+
+    check_outputs([out], [scenario, profile])
+    exported = export_megatron(scenario_from(scenario, sets, profile))
+    if out:
+        write_text(out, exported.script)
+    _tell([*(f"Megatron cannot run this as it is: {each}" for each in exported.cannot_run), *exported.notes])
+    if as_json:
+        print_json(exported.argv)
+    else:
+        print(exported.script, end="")
+
+
+def _tell(remarks: Iterable[str]) -> None:
+    for remark in remarks:
+        print(remark, file=sys.stderr)
+
+
+COMMANDS: Commands = {"import": import_job, "export": export_job}
