@@ -16,11 +16,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from preset_files import microseconds, rounded, update_preset
 
-from sim.loading import load
 from sim.routing.reach import even_miss
 from sim.spec import presets
 from sim.spec.scenario import Scenario
-from sim.study.fit_links import RANGES, Series, fit_fabrics, predict, with_fabrics
+from sim.study.fit_links import RANGES, Series, bench, fit_fabrics, predict, with_fabrics
 from sim.study.fitting import Array, median_error
 
 Values = dict[str, float]
@@ -48,7 +47,7 @@ START = {
 SCALE_UP, SCALE_OUT = ([name for name in RANGES if name.startswith(f)] for f in ("scale_up", "scale_out"))
 # The mesh was measured at 8 and 16 GiB only, and has no switch.
 MESH = ["scale_up.efficiency", "scale_up.all_to_all_rate"]
-HIDDEN, EXPERTS, TOP_K, NODE = 7168, 256, 8, 8
+HIDDEN, EXPERTS, TOP_K = 7168, 256, 8
 TOKEN_BYTES = {"bf16": 2 * HIDDEN, "fp8": HIDDEN * (1 + 4 / 128)}
 
 
@@ -101,12 +100,7 @@ def _held_out(series: Series) -> NDArray[np.bool_]:
 
 
 def _bench(device: str, ranks: int, domain: int | None = None, dispatcher: str = "alltoall") -> Scenario:
-    """Only its fabrics and dispatcher matter."""
-    cluster = {"device": PRESETS[device], "devices": ranks, "scale_up": {"size": domain}}
-    return load(
-        {"model": "llama-3-8b", "cluster": cluster, "training": {"seq_len": 1024, "global_batch": ranks}},
-        {"software.dispatcher": dispatcher, "software.costs.collective_efficiency": 1.0},
-    )
+    return bench({"device": PRESETS[device], "scale_up": {"size": domain}}, ranks, dispatcher)
 
 
 def _groups(table: pd.DataFrame, keys: list[str]) -> Iterator[tuple[Any, pd.DataFrame]]:
@@ -134,8 +128,7 @@ def _dispatches(folder: Path) -> Iterator[tuple[str, Series]]:
     deepep = timed[(timed.sms == 20) & (timed.nodes < 8)]  # the 8-node rows are erratic
     stated = stated[(stated["mode"] == "normal") & (stated.commit == "3b1045d")]
     for row, rows in _groups(pd.concat([deepep, stated]), ["source", "device", "ep", "op", "dtype"]):
-        hits, sizes = _hits(row.ep, row.nodes), rows.tokens_per_rank.to_numpy() * TOKEN_BYTES[row.dtype]
-        seconds = rows.time_us.to_numpy() * 1e-6
+        hits, (sizes, seconds) = _hits(row.ep, row.nodes), _token_bytes_and_seconds(rows, row.dtype)
         if row.source == "deepep":  # its rate counts the copies that stay on the sender's rank or node
             copies = hits[row.ep :].sum() if row.link == "rdma" else hits[: row.ep].sum()
             seconds = sizes * copies / (rows.bandwidth_GBps.to_numpy() * 1e9)
@@ -145,10 +138,14 @@ def _dispatches(folder: Path) -> Iterator[tuple[str, Series]]:
     for row, rows in _groups(timed[timed.kernel == "NVLinkTwoSided"], ["ep", "op", "dtype"]):
         if row.dtype in TOKEN_BYTES:
             hits = np.append(np.full(row.ep, min(1, TOP_K / row.ep)), 1.0)
-            sizes, seconds = rows.tokens_per_rank.to_numpy() * TOKEN_BYTES[row.dtype], rows.time_us * 1e-6
+            sizes, seconds = _token_bytes_and_seconds(rows, row.dtype)
             scenario = _bench(row.device, row.ep, dispatcher="hybridep")
-            series = Series(scenario, row.op, tuple(range(row.ep)), sizes, seconds.to_numpy(), hits)
+            series = Series(scenario, row.op, tuple(range(row.ep)), sizes, seconds, hits)
             yield "gb200, TensorRT-LLM's dispatch (not fitted)", series
+
+
+def _token_bytes_and_seconds(rows: pd.DataFrame, dtype: str) -> tuple[Array, Array]:
+    return rows.tokens_per_rank.to_numpy(float) * TOKEN_BYTES[dtype], rows.time_us.to_numpy(float) * 1e-6
 
 
 def _hits(ep: int, nodes: int) -> Array:

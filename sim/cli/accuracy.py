@@ -1,3 +1,87 @@
-from sim.cli.options import Commands
+"""`validate` and `calibrate`."""
 
-COMMANDS: Commands = {}
+import sys
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sim.cli.options import AsJson, Commands, Html, Profile, Sets, check_outputs, overrides, print_json
+
+RunFiles = Annotated[
+    list[Path] | None,
+    Argument(metavar="[RUNS]...", help="JSON lines or Megatron logs. Default: the shipped reference runs."),
+]
+Measurements = Annotated[
+    list[Path],
+    Argument(metavar="FILE...", help="Runs, Megatron logs, kernel timings or nccl-tests logs, in any mix."),
+]
+
+
+def validate(
+    files: RunFiles = None,
+    html: Html = None,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Error against measured runs.
+
+    Example: stepsim validate runs.jsonl --profile our-cluster.yaml
+    """
+    from sim.formats.output import write_text
+    from sim.formats.runs import read_runs
+    from sim.report.accuracy_summary import print_validation
+    from sim.report.terminal import console
+    from sim.report.tracking import tracked
+    from sim.study import validate as study
+
+    paths = files or [study.REFERENCE_RUNS]
+    check_outputs([html], [*paths, profile])
+    runs = [run for path in paths for run in read_runs(path)]
+    validation = study.validate(runs, overrides(sets), profile, tracked)
+    if failed := validation.summary["failed"]:
+        print(f"Warning: {failed} of {len(runs)} runs could not be simulated.", file=sys.stderr)
+    if html:
+        from sim.report.pages import validate_page
+
+        write_text(html, validate_page([row for row in validation.rows if not row["oom"]]))
+    if as_json:
+        print_json(asdict(validation))
+    else:
+        print_validation(console(), validation)
+
+
+def calibrate(
+    files: Measurements,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the profile, for --profile.")] = None,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a profile to your own runs, kernel timings or nccl-tests logs.
+
+    Example: stepsim calibrate runs.jsonl all_reduce.log --out our-cluster.yaml
+    """
+    from sim.formats.output import write_text
+    from sim.report.accuracy_summary import print_calibration
+    from sim.report.terminal import console
+    from sim.study import calibrate as study
+
+    check_outputs([out], [*files, profile])
+    tell = partial(print, file=sys.stderr)
+    calibration = study.calibrate(files, overrides(sets), profile, tell)
+    if out:
+        write_text(out, calibration.to_yaml())
+    for warning in calibration.warnings:
+        tell(f"Warning: {warning}")
+    if as_json:
+        print_json(calibration.to_dict())
+    else:
+        print_calibration(console(), calibration)
+    tell(f"Wrote {out}." if out else "Nothing was written; add --out PROFILE.yaml to keep the profile.")
+
+
+COMMANDS: Commands = {"validate": validate, "calibrate": calibrate}

@@ -2,13 +2,19 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.formats.nccl_tests import CollectiveLog
 from sim.hardware.network import Network
+from sim.loading import load
 from sim.schedule.wiring import Shape, Wiring
+from sim.spec import limits
 from sim.spec.cluster import Cluster
+from sim.spec.errors import ScenarioError
+from sim.spec.resolve import Document
 from sim.spec.scenario import Scenario
 from sim.study.fitting import Array, Constant, Fit, fit_constants
 
@@ -21,7 +27,7 @@ RANGES = {
     "scale_up.in_switch_reduction": (1.0, 2.0, 0.15),
     "scale_up.all_to_all_rate": (0.2, 1.0, 0.15),
     "scale_up.pair_rate": (0.2, 1.0, 0.15),
-    "scale_out.efficiency": (0.02, 1.0, 0.3),
+    "scale_out.efficiency": (0.02, 1.0, 0.7),  # sites differ most here
     "scale_out.latency": (5e-7, 1e-3, 0.5),
     "scale_out.startup": (1e-6, 1e-2, 0.7),
     "scale_out.ramp_bytes": (1e4, 1e9, 1.0),
@@ -29,6 +35,7 @@ RANGES = {
 DEEPEP_RANGES = {f"{fabric}.deepep_efficiency": (0.02, 1.0, 0.5) for fabric in ("scale_up", "scale_out")}
 TRAINING_SIZES = (1e6, 4.3e9)
 _OTHER_SIZE_WEIGHT = 0.25
+_OVER_THE_CURVE = ("collective_efficiency", "dispatch_efficiency")
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,31 @@ class Series:
 
     def take(self, rows: NDArray[np.bool_]) -> "Series":
         return replace(self, sizes=self.sizes[rows], seconds=self.seconds[rows])
+
+
+def bench(cluster: Document, devices: int, dispatcher: str = "alltoall") -> Scenario:
+    """A scenario in which only the hardware matters, with no framework between it and the measurement."""
+    return load({
+        "model": {"layers": 1, "hidden": 64, "heads": 1, "ffn_hidden": 64, "vocab": 64},
+        "cluster": cluster | {"devices": devices, "slow_devices": None, "slow_links": None},
+        "training": {"seq_len": 64, "global_batch": devices},
+        "software": {"dispatcher": dispatcher, "costs": dict.fromkeys(_OVER_THE_CURVE, 1.0)},
+    })  # fmt: skip
+
+
+def logged_series(path: Path, log: CollectiveLog, cluster: Document) -> Series:
+    """Its ranks are the first devices of each node; if it names no nodes, they are full."""
+    node = bench(cluster, 1).cluster.node_devices
+    most = limits.EXPERT_GROUP if log.collective == "all_to_all" else limits.DEVICES
+    if not 2 <= log.ranks <= most:
+        raise ScenarioError(f"{path}: {log.ranks} ranks; measure {log.collective} on 2 to {most}")
+    each = -(-log.ranks // log.nodes) if log.nodes else node
+    if each > node:
+        way_out = "check the device, or --set cluster.scale_up.size"
+        raise ScenarioError(f"{path}: {each} ranks on a node, but the device's nodes hold {node}; {way_out}")
+    members = tuple(rank // each * node + rank % each for rank in range(log.ranks))
+    sizes, seconds = np.array(log.rows).T
+    return Series(bench(cluster, (members[-1] // node + 1) * node), log.collective, members, sizes, seconds)
 
 
 def fit_fabrics(series: Sequence[Series], free: Collection[str] = tuple(RANGES)) -> Fit:

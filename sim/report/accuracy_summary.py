@@ -1,0 +1,77 @@
+"""`validate` and `calibrate` in the terminal."""
+
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from sim.report import numbers
+from sim.report.terminal import table
+from sim.study.scoring import LARGE_SWEEP, Row
+
+if TYPE_CHECKING:
+    from sim.study.calibrate import Calibration
+    from sim.study.validate import Validation
+
+
+def print_validation(out: Console, validation: "Validation") -> None:
+    summary = validation.summary
+    headers = ["Run", "Source", "Measured", "Predicted", "Error", "Memory error", "Said to fit"]
+    out.print(table(headers, [_run(row) for row in validation.rows if not row["reason"]], left=2), "")
+    for row in validation.rows:
+        if row["reason"]:
+            out.print(f"Left out, {row['id']}: {row['reason']}")
+    sources = [[*_errors(each["source"], each), _shown(each["worst_error"])] for each in summary["sources"]]
+    if len(sources) > 1:
+        out.print(table(["Source", "Runs", "Mean error", "Bias", "Worst"], sources), "")
+    sweeps = [each for each in summary["sweeps"] if each["layouts"] >= LARGE_SWEEP] or summary["sweeps"]
+    if sweeps:
+        ranked = [[each["sweep"], each["layouts"], *_ranking(each)] for each in sweeps]
+        if summary["ranking"]["sweeps"] > 1:
+            ranked.append(["Mean", "", *_ranking(summary["ranking"])])
+        out.print(table(["Sweep", "Layouts", "Our pick over the best", "Rank correlation"], ranked), "")
+    parts = {"Step time": summary, "  dense": summary["dense"], "  MoE": summary["moe"]}
+    totals = [_errors(*part) for part in (parts | {"Peak memory": summary["memory"]}).items()]
+    out.print(table(["Mean over sources", "Runs", "Mean error", "Bias"], [t for t in totals if t[1]]), "")
+    fits = summary["fits"]
+    out.print(
+        f"Fits in memory: right for {fits['right_share']:.0%} of {fits['compared']} runs "
+        f"({fits['wrongly_refused']} wrongly refused, {fits['missed_oom']} out-of-memory runs missed)."
+    )
+
+
+def print_calibration(out: Console, calibration: "Calibration") -> None:
+    fits = [
+        [part.kind, part.measurements, numbers.percent(part.error_before), numbers.percent(part.error_after)]
+        for part in calibration.parts
+    ]
+    out.print(table(["Fitted to", "Measurements", "Mean error before", "After"], fits), "")
+    constants = [
+        [key, part.before[key], value, "no" if key in part.undetermined else "yes"]
+        for part in calibration.parts
+        for key, value in part.values.items()
+    ]
+    out.print(table(["Constant", "Was", "Now", "Determined"], constants), "")
+    if any(row[-1] == "no" for row in constants):
+        out.print("The data fixes at most a blend of those marked no; varied measurements tell them apart.")
+    if unmoved := [key for key in calibration.undetermined if key not in calibration.values]:
+        out.print(f"Not determined, and left as they were: {', '.join(unmoved)}.")
+    out.print("The error after is on the data that was fitted. Check others with: stepsim validate --profile")
+
+
+def _run(row: Row) -> list[object]:
+    measured = "out of memory" if row["oom"] else numbers.seconds(row["measured_s"])
+    fits = ("yes" if row["fits"] else "no") + " (wrong)" * (row["fits"] == row["oom"])
+    errors = _shown(row["error"]), _shown(row["memory_error"])
+    return [row["id"], row["source"], measured, numbers.seconds(row["predicted_s"]), *errors, fits]
+
+
+def _errors(name: str, part: Row) -> list[object]:
+    return [name, part["compared"], _shown(part["mean_abs_error"], ".1%"), _shown(part["bias"])]
+
+
+def _ranking(sweep: Row) -> list[str]:
+    return [_shown(sweep["pick_over_best"]), _shown(sweep["rank_correlation"], ".2f")]
+
+
+def _shown(value: float | None, form: str = "+.1%") -> str:
+    return "" if value is None else format(value, form)

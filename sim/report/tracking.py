@@ -1,0 +1,15 @@
+"""A progress bar over a list of simulations, shown only to a person."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from rich.progress import track
+
+from sim.report.terminal import console
+
+Item = TypeVar("Item")
+
+
+def tracked(items: Sequence[Item]) -> Iterable[Item]:
+    return track(items, "Simulating", console=console(True), transient=True) if sys.stderr.isatty() else items

@@ -1,0 +1,216 @@
+"""From a user's measurements to a profile: kernels, then links, then whole runs on top of both."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sim.formats.runs import Run
+from sim.loading import load, resolve
+from sim.spec.errors import ScenarioError
+from sim.spec.resolve import Document
+from sim.spec.scenario import Scenario
+from sim.spec.software import Costs
+from sim.spec.units import SIZE, TIME
+from sim.study import fit_kernels, fit_links
+from sim.study.evidence import Evidence, read_evidence
+from sim.study.fit_runs import fit_costs
+from sim.study.fitting import Fit
+from sim.study.validate import scenario_of
+from sim.study.written import as_yaml, laid_over
+
+_DEVICE = "cluster.device"
+_POOR_FIT = 0.25
+
+
+@dataclass(frozen=True)
+class Part:
+    """One fit. Keys are a scenario's dotted keys, and values are written as in a scenario."""
+
+    kind: str
+    fitted_on: str
+    measurements: int
+    error_before: float  # mean absolute
+    error_after: float
+    before: dict[str, float | str]
+    values: dict[str, float | str]  # only those that moved
+    undetermined: list[str]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    parts: list[Part]
+    profile: Document  # the fitted keys, over the profile that the fit started from
+    warnings: list[str]
+
+    @property
+    def values(self) -> dict[str, float | str]:
+        return _values(self.parts)
+
+    @property
+    def undetermined(self) -> list[str]:
+        return [key for part in self.parts for key in part.undetermined]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The errors at the top are those of the last part: whole runs, if there are any."""
+        errors = {"error_before": self.parts[-1].error_before, "error_after": self.parts[-1].error_after}
+        return {"values": self.values, **errors, "undetermined": self.undetermined, **asdict(self)}
+
+    def to_yaml(self) -> str:
+        comments = [
+            f"Fitted to {part.kind} ({part.measurements}) on {part.fitted_on}: "
+            f"mean error {part.error_before:.1%} before, {part.error_after:.1%} after."
+            for part in self.parts
+        ]
+        return as_yaml(self.profile, comments)
+
+
+def calibrate(
+    files: str | Path | Sequence[str | Path] | Evidence,
+    overrides: Mapping[str, Any] | None = None,
+    profile: str | Path | None = None,
+    progress: Callable[[str], object] = lambda _: None,
+) -> Calibration:
+    """A constant that `overrides` sets is held at that value."""
+    paths = [files] if isinstance(files, str | Path) else files
+    evidence = paths if isinstance(paths, Evidence) else read_evidence(map(Path, paths))
+    given, earlier = dict(overrides or {}), Path(profile) if profile else None
+    runs, warnings = _usable(evidence.runs, given, earlier)
+    parts = []
+    if evidence.kernels or evidence.collectives:
+        cluster = _cluster(evidence, [scenario for _, scenario in runs], given, earlier, warnings)
+        if evidence.kernels:
+            progress("Fitting the kernel curves...")
+            parts.append(_fit_kernels(evidence, cluster, given))
+        if evidence.collectives:
+            progress("Fitting the links...")
+            parts.append(_fit_links(evidence, cluster, given))
+    if runs:
+        progress(f"Fitting the software's costs to {len(runs)} runs; each is simulated about 80 times...")
+        parts.append(_fit_runs(runs, _values(parts), given))
+    if not parts:
+        raise ScenarioError(f"there is nothing to fit; {warnings[0] if warnings else 'give a file'}")
+    warnings += [
+        f"The {part.kind} are still {part.error_after:.0%} off. Check the device, link rates and units."
+        for part in parts
+        if part.error_after > _POOR_FIT
+    ]
+    return Calibration(parts, laid_over({}, _values(parts), earlier), warnings)
+
+
+def _values(parts: Iterable[Part]) -> dict[str, float | str]:
+    return {key: value for part in parts for key, value in part.values.items()}
+
+
+def _usable(
+    runs: Sequence[Run], given: Document, profile: Path | None
+) -> tuple[list[tuple[float, Scenario]], list[str]]:
+    """The step times and scenarios of the commonest software, since a profile holds one set of costs."""
+    loaded, warnings = [], []
+    for run in runs:
+        try:
+            scenario = scenario_of(run, given, profile)
+            if run.measured.step_time_s is None:
+                raise ScenarioError("it ran out of memory, so it has no step time")
+            if scenario.software.exact:
+                raise ScenarioError("its software is ideal and has no costs; name the nearest real one")
+            loaded.append((run.measured.step_time_s, scenario))
+        except ScenarioError as error:
+            warnings.append(f"{run.id} is left out: {error}")
+    if not loaded:
+        return [], warnings
+    [(costs, count)] = Counter(scenario.software.costs for _, scenario in loaded).most_common(1)
+    kept = [pair for pair in loaded if pair[1].software.costs == costs]
+    if count < len(loaded):
+        warnings.append(
+            f"Only the {count} runs on {kept[0][1].software.name} are fitted. The other "
+            f"{len(loaded) - count} have other software costs; give them a profile of their own."
+        )
+    return kept, warnings
+
+
+def _cluster(
+    evidence: Evidence, runs: list[Scenario], given: Document, profile: Path | None, warnings: list[str]
+) -> Document:
+    """Where kernels and links were measured: as --set says, else as the runs or the files do."""
+    named = {*evidence.devices.values(), *(run.cluster.device.name for run in runs)}
+    if _DEVICE not in given and len(named) > 1:
+        raise ScenarioError(f"the files are of {', '.join(sorted(named))}; calibrate one device at a time")
+    rest = {key: value for key, value in given.items() if key != _DEVICE}
+    document = runs[0].inputs.document if runs else None
+    document = document or resolve({_DEVICE: given.get(_DEVICE, min(named, default=None))}, rest, profile)
+    cluster: Document = document["cluster"]
+    if "flops" not in (cluster.get("device") or {}):
+        raise ScenarioError(
+            f"the files name no device that has a preset; add --set {_DEVICE}=NAME from 'stepsim list'"
+        )
+    taken = cluster["device"].get("name", "custom")
+    warnings += [
+        f"{path} names {name}, but is fitted as {taken}."
+        for path, name in evidence.devices.items()
+        if name != taken
+    ]
+    return cluster
+
+
+def _fit_kernels(evidence: Evidence, cluster: Document, given: Document) -> Part:
+    scenario, prefix = fit_links.bench(cluster, 1), f"{_DEVICE}.curves."
+    free = _free(fit_kernels.RANGES, prefix, given)
+    fit = fit_kernels.fit_curves(scenario.cluster.device, evidence.kernels, free).fit
+    return _part("kernel timings", scenario.cluster.device.name, fit, scenario, prefix, free)
+
+
+def _fit_links(evidence: Evidence, cluster: Document, given: Document) -> Part:
+    series = [fit_links.logged_series(path, log, cluster) for path, log in evidence.collectives.items()]
+    free, scenario = _free(fit_links.RANGES, "cluster.", given), series[0].scenario
+    fit = fit_links.fit_fabrics(series, free)
+    return _part("collective timings", scenario.cluster.device.name, fit, scenario, "cluster.", free)
+
+
+def _fit_runs(runs: list[tuple[float, Scenario]], hardware: Document, given: Document) -> Part:
+    scenarios, prefix = [load(scenario, hardware) for _, scenario in runs], "software.costs."
+    measured, free = [seconds for seconds, _ in runs], _free(Costs.model_fields, prefix, given)
+    fit = fit_costs(scenarios, measured, free)
+    if hardware:  # "before" is before all of the calibration
+        untouched = fit_costs([scenario for _, scenario in runs], measured, ())
+        fit = Fit(fit.values, fit.uncertainty, fit.undetermined, untouched.errors_before, fit.errors_after)
+    devices = ", ".join(sorted({scenario.cluster.device.name for scenario in scenarios}))
+    return _part("runs", f"{devices} with {scenarios[0].software.name}", fit, scenarios[0], prefix, free)
+
+
+def _free(names: Iterable[str], prefix: str, given: Document) -> list[str]:
+    return [name for name in names if prefix + name not in map(str.lower, given)]
+
+
+def _part(kind: str, fitted_on: str, fit: Fit, scenario: Scenario, prefix: str, free: list[str]) -> Part:
+    texts = {
+        prefix + name: _was_and_is(scenario, prefix + name, fit.values[name])
+        for name in free
+        if name in fit.values
+    }
+    moved = {key: pair for key, pair in texts.items() if pair[0] != pair[1]}
+    return Part(
+        kind,
+        fitted_on,
+        measurements=len(fit.errors_after),
+        error_before=float(np.abs(fit.errors_before).mean()),
+        error_after=float(np.abs(fit.errors_after).mean()),
+        before={key: was for key, (was, _) in moved.items()},
+        values={key: now for key, (_, now) in moved.items()},
+        undetermined=[prefix + name for name in free if name in fit.undetermined],
+    )
+
+
+def _was_and_is(scenario: Scenario, key: str, value: float) -> list[float | str]:
+    *parents, name = key.split(".")
+    section: Any = scenario
+    for parent in parents:
+        section = getattr(section, parent)
+    declared, pair = type(section).model_fields[name].metadata, (getattr(section, name), value)
+    for dimension, unit in ((TIME, "us"), (SIZE, "MB")):
+        if dimension in declared:
+            return [f"{float(f'{each / dimension.units[unit]:.4g}'):g} {unit}" for each in pair]
+    return [float(f"{each:.4g}") for each in pair]

@@ -1,0 +1,60 @@
+"""A user's measurements, told apart by content, and the device that they were taken on."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sim.formats import kernel_timings
+from sim.formats.kernel_timings import Timings
+from sim.formats.megatron.log import is_log
+from sim.formats.nccl_tests import CollectiveLog, read_nccl_tests
+from sim.formats.plain_text import LOG_BYTES, read_text
+from sim.formats.runs import Run, read_runs
+from sim.formats.tables import read_table
+from sim.spec import presets
+from sim.spec.errors import ScenarioError
+
+_RUNS = re.compile(r"\A[\s\[]*\{")
+_COLLECTIVES = re.compile(r"busbw|^[^,;\n]*\d +[a-z]\w* +(?:sum|none) +-?\d", re.MULTILINE)
+_KERNELS = re.compile(r"dtype|time|seq.len|\bm\W+n\W+k\b", re.IGNORECASE)
+
+
+@dataclass
+class Evidence:
+    runs: list[Run] = field(default_factory=list)
+    kernels: list[Timings] = field(default_factory=list)
+    collectives: dict[Path, CollectiveLog] = field(default_factory=dict)
+    devices: dict[Path, str] = field(default_factory=dict)  # the preset that a kernel or link file names
+
+
+def read_evidence(paths: Iterable[Path]) -> Evidence:
+    evidence = Evidence()
+    for path in dict.fromkeys(paths):
+        text, named = read_text(path, LOG_BYTES), None
+        if _RUNS.match(text) or is_log(text):
+            evidence.runs += read_runs(path)
+            continue
+        if _COLLECTIVES.search(text[:100_000]) or "busbw" in text:
+            evidence.collectives[path] = read_nccl_tests(path)
+            named = evidence.collectives[path].device
+        elif _KERNELS.search(text[:4096]):
+            table = read_table(path, kernel_timings.COLUMNS)
+            evidence.kernels += kernel_timings.timings_in(table)
+            named = max(table.text("device").tolist(), default="") if "device" in table.names else None
+        else:
+            raise ScenarioError(
+                f"{path}: not runs as JSON lines, a Megatron log with its arguments block, "
+                "a CSV of kernel timings or the output of nccl-tests"
+            )
+        if preset := preset_named(named or path.stem):
+            evidence.devices[path] = preset
+    return evidence
+
+
+def preset_named(text: str) -> str | None:
+    """The one preset whose words are all in a name such as 'NVIDIA A100-SXM4-80GB'."""
+    words = set(re.split(r"[^a-z\d]+", text.lower()))
+    found = [name for name in presets.names("device") if set(name.split("-")) <= words]
+    # The presets are the SXM parts; the others have other clocks and links.
+    return found[0] if len(found) == 1 and not words & {"pcie", "nvl"} else None

@@ -1,0 +1,85 @@
+"""Predictions held against measured runs."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sim.formats.runs import Run, read_runs
+from sim.loading import load, resolve
+from sim.simulation import simulate
+from sim.spec import presets
+from sim.spec.errors import ScenarioError
+from sim.spec.resolve import Document
+from sim.spec.scenario import Scenario
+from sim.study.scoring import Row, score
+
+REFERENCE_RUNS = presets.FOLDERS["scenario"] / "reference-runs.jsonl"
+ProfileSource = str | Path | Mapping[str, Any] | None
+_UNKNOWN = ("moe", "predicted_s", "error", "predicted_memory_bytes", "memory_error", "fits", "reason")
+
+
+@dataclass(frozen=True)
+class Validation:
+    rows: list[Row]
+    summary: Row
+
+
+def validate(
+    runs: str | Path | Sequence[Run] = REFERENCE_RUNS,
+    overrides: Mapping[str, Any] | None = None,
+    profile: ProfileSource = None,
+    progress: Callable[[Sequence[Run]], Iterable[Run]] = iter,
+) -> Validation:
+    """A run that cannot be simulated is a row with its `reason`, unless that goes for all of them."""
+    listed = read_runs(Path(runs)) if isinstance(runs, str | Path) else runs
+    rows = [_row(run, overrides or {}, profile) for run in progress(listed)]
+    if rows and all(row["reason"] for row in rows):
+        raise ScenarioError(f"no run can be simulated; {rows[0]['id']}: {rows[0]['reason']}")
+    return Validation(rows, score(rows))
+
+
+def scenario_of(run: Run, overrides: Mapping[str, Any], profile: ProfileSource) -> Scenario:
+    # What a log leaves open goes under the profile: naming the device over it would undo its curves.
+    answers = {key: value for key, value in overrides.items() if key in run.missing}
+    rest = {key: value for key, value in overrides.items() if key not in answers}
+    document = resolve(resolve(run.scenario, answers, folder=run.folder), rest, profile)
+    if needs := [f"--set {key}=... ({why})" for key, why in run.missing.items() if not _has(document, key)]:
+        raise ScenarioError(f"it needs {'; '.join(needs)}")
+    return load(document)
+
+
+def _has(document: Document, dotted: str) -> bool:
+    key, _, rest = dotted.partition(".")
+    value = document.get(key)
+    return isinstance(value, dict) and _has(value, rest) if rest else value is not None
+
+
+def _row(run: Run, overrides: Mapping[str, Any], profile: ProfileSource) -> Row:
+    measured = run.measured
+    row = {
+        "id": run.id,
+        "source": run.source or "unlabelled",
+        "model": run.model,
+        "sweep": run.sweep,
+        "oom": measured.oom,
+        "measured_s": measured.step_time_s,
+        "measured_memory_bytes": measured.peak_memory_bytes,
+    } | dict.fromkeys(_UNKNOWN)
+    try:
+        result = simulate(scenario_of(run, overrides, profile))
+    except ScenarioError as error:
+        return row | {"reason": str(error)}
+    peak = result.memory["peak_bytes"]
+    return row | {
+        "moe": result.scenario.model.moe is not None,
+        "predicted_s": result.step_time_s,
+        "error": _error(result.step_time_s, measured.step_time_s),
+        "predicted_memory_bytes": peak,
+        "memory_error": _error(peak, measured.peak_memory_bytes),
+        "fits": bool(result.memory["fits"]),
+    }
+
+
+def _error(predicted: float, measured: float | None) -> float | None:
+    return None if measured is None else predicted / measured - 1
