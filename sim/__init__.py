@@ -11,11 +11,19 @@ if TYPE_CHECKING:
     from sim.simulation import simulate as simulate
     from sim.spec.errors import ScenarioError as ScenarioError
     from sim.spec.scenario import Scenario as Scenario
+    from sim.study.calibrate import calibrate as calibrate
+    from sim.study.explain import explain as explain
+    from sim.study.remedies import remedies as remedies
+    from sim.study.validate import validate as validate
 
 # Each name is imported on first use, so that a command pays only for the libraries it needs.
 _HOMES = {
     "load": "sim.loading",
     "simulate": "sim.simulation",
+    "explain": "sim.study.explain",
+    "validate": "sim.study.validate",
+    "calibrate": "sim.study.calibrate",
+    "remedies": "sim.study.remedies",
     "Result": "sim.analysis.result",
     "save_trace": "sim.formats.traces",
     "write_trace": "sim.formats.traces",

@@ -4,7 +4,7 @@ import sys
 
 from typer import Typer
 
-from sim.cli import accuracy, catalogue, megatron, run, studies
+from sim.cli import accuracy, catalogue, megatron, routing, run, studies
 from sim.spec.errors import ScenarioError
 
 app = Typer(
@@ -14,7 +14,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (run, studies, accuracy, megatron, catalogue):
+for module in (run, studies, routing, accuracy, megatron, catalogue):
     for name, command in module.COMMANDS.items():
         app.command(name)(command)
 

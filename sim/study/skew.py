@@ -1,0 +1,80 @@
+"""How uneven a scenario's expert loads are, layer by layer."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sim.routing.loads import LayerLoad, Loads
+from sim.routing.replay import replayed_steps
+from sim.routing.synthetic import Floats
+from sim.spec.errors import ScenarioError
+from sim.spec.model import Moe
+from sim.spec.scenario import Scenario
+from sim.spec.trace import Trace
+from sim.workload.experts import mixture
+from sim.workload.operator import kernels_of
+from sim.workload.primitives import Primitives
+
+
+def moe_of(scenario: Scenario) -> Moe:
+    if scenario.model.moe is None:
+        raise ScenarioError(f"{scenario.name}: the model has no experts to route to; try mixtral-8x7b")
+    return scenario.model.moe
+
+
+def skew_by_layer(scenario: Scenario) -> list[dict[str, Any]]:
+    """For the first expert group. Each figure is taken for each micro-batch and step, then averaged."""
+    ridge, steps = ridge_rows(scenario), [Loads(scenario, step) for step in replayed_steps(scenario)]
+    return [
+        _skew([loads.of(layer) for loads in steps], scenario.layout.ep, ridge)
+        for layer in scenario.model.moe_layers
+    ]
+
+
+def ridge_rows(scenario: Scenario) -> float:
+    """With fewer rows than this, an expert's forward products wait for memory; it may be infinite."""
+    operators, device = mixture(Primitives(scenario), moe_of(scenario)), scenario.cluster.device
+    kernels = [kernel for each in operators for kernel in kernels_of(each.forward) if kernel.per_expert]
+    # Each row's arithmetic leaves time to move this many bytes beyond its own, and the weights need it.
+    spare = sum(
+        kernel.flops / device.peak(kernel.shape.dtype) * device.memory_bandwidth - kernel.bytes
+        for kernel in kernels
+        if kernel.shape
+    )
+    return float(sum(kernel.weight_bytes for kernel in kernels) / spare) if spare > 0 else math.inf
+
+
+def as_trace(scenario: Scenario) -> Trace:
+    """The scenario's own trace, or the rows that its first expert group is offered."""
+    moe_of(scenario)
+    if scenario.inputs.trace:
+        return scenario.inputs.trace
+    loads, layers = Loads(scenario), scenario.model.moe_layers
+    counts = np.stack([loads.of(layer).offered.astype(np.float32) for layer in layers], axis=1)
+    note = f"The trace is synthetic: a {scenario.routing.load} load with seed {scenario.seed}."
+    return Trace(counts[None, :, :, None], (0,), tuple(layers), notes=(note,))
+
+
+def max_over_mean(rows: Floats) -> float:
+    return float((rows.max(axis=-1) / rows.mean(axis=-1)).mean())
+
+
+def variation(rows: Floats) -> float:
+    return float((rows.std(axis=-1) / rows.mean(axis=-1)).mean())
+
+
+def _skew(steps: list[LayerLoad], ranks: int, ridge: float) -> dict[str, Any]:
+    offered, rows = (np.concatenate([getattr(load, name) for load in steps]) for name in ("offered", "rows"))
+    by_rank = rows.reshape(len(rows), ranks, -1).sum(axis=2)
+    return {
+        "layer": steps[0].layer,
+        "max_over_mean": max_over_mean(offered),
+        "cv": variation(offered),
+        "busiest_rank": int(by_rank.sum(axis=0).argmax()),
+        "rank_max_over_mean": max_over_mean(by_rank),
+        "rows_per_expert_min": float(rows.min(axis=1).mean()),
+        "rows_per_expert_mean": float(rows.mean()),
+        "rows_per_expert_max": float(rows.max(axis=1).mean()),
+        "experts_below_ridge": float((rows < ridge).sum(axis=1).mean()),
+    }
