@@ -1,149 +1,224 @@
 """Spans expanded to single operators on single ranks, for those who ask."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sim.analysis.spans import Run, Spans, rank_intervals
-from sim.hardware.expert_cost import ExpertCost
+from sim.analysis.course import Course, layer_of
+from sim.analysis.spans import Run, rank_intervals
+from sim.engine.program import Task
+from sim.hardware.expert_cost import ExpertCost, Rows
 from sim.hardware.tiers import Floats, Ints
-from sim.schedule.action import Action
+from sim.routing.loads import groups_differ
 from sim.schedule.beats import Timed
-from sim.schedule.costing import expert_work
 from sim.schedule.score import Passage
 from sim.schedule.setting import Place
 from sim.schedule.templates import Part
 from sim.spec.errors import ScenarioError
+from sim.spec.scenario import Scenario
+from sim.workload.kernel import Kernel
+from sim.workload.operator import Collective
+from sim.workload.stages import boundary_bytes
 
-COLUMNS = ("rank", "position", "stream", "name", "kind", "start_s", "end_s", "stage", "pass", "micro_batch", "layer", "flops", "bytes")  # fmt: skip
-_KIND_OF_PHASE = {
-    "forward": "compute",
-    "backward": "compute",
-    "recompute": "recompute",
-    "optimizer": "optimizer",
-}
-Rows = dict[str, Any]  # a column is an array, or one value for all rows
+COLUMNS = (
+    "rank", "position", "stream", "name", "kind", "start_s", "end_s",
+    "stage", "pass", "micro_batch", "layer", "flops", "bytes",
+)  # fmt: skip
+SEND, RECEIVE = "pipeline.send", "pipeline.receive"
+_KIND_OF_PHASE = {"forward": "compute", "backward": "compute"}
+Columns = dict[str, Any]  # each is an array, or one value for all rows
 
 
 def timeline(run: Run, ranks: Iterable[int] | None = None) -> pd.DataFrame:
     """By default the first rank of each position. Where a column does not apply it holds -1 or ''."""
     if ranks is None:
         ranks = [run.plan.setting.grid.offset(position) for position in range(run.scenario.layout.pp)]
-    groups = [rows for rank in ranks for rows in _RankTimeline(run, rank).rows()]
+    experts = _Experts(run)
+    return _table([rows for rank in sorted(set(ranks)) for rows in _RankTimeline(run, rank, experts).rows()])
+
+
+def timelines(run: Run, ranks: Iterable[int]) -> Iterator[pd.DataFrame]:
+    """One rank's at a time."""
+    experts = _Experts(run)
+    return (_table(list(_RankTimeline(run, rank, experts).rows())) for rank in ranks)
+
+
+def check_ranks(scenario: Scenario, ranks: Iterable[int]) -> None:
+    for rank in ranks:
+        if not 0 <= rank < scenario.cluster.devices:
+            raise ScenarioError(f"there is no rank {rank}; ranks are 0 to {scenario.cluster.devices - 1}")
+
+
+def locate(run: Run, rank: int) -> tuple[Place, int]:
+    """The simulated cohort that stands for a rank, and the rank's place in it."""
+    check_ranks(run.scenario, [rank])
+    setting = run.plan.setting
+    matches = ((place, np.argwhere(setting.ranks(place) == rank)) for place in setting.places)
+    return next((place, int(found[0, 1])) for place, found in matches if len(found))
+
+
+def _table(groups: list[Columns]) -> pd.DataFrame:
     counts = [len(rows["start_s"]) for rows in groups]
     table = pd.DataFrame({name: _column([rows[name] for rows in groups], counts) for name in COLUMNS})
     table = table[table.end_s > table.start_s]
     return table.sort_values(["rank", "start_s"], kind="stable", ignore_index=True)
 
 
-def locate(run: Run, rank: int) -> tuple[Place, int]:
-    """The simulated cohort that stands for a rank, and the rank's place in it."""
-    for place in run.plan.setting.places:
-        if len(found := np.argwhere(run.plan.setting.ranks(place) == rank)):
-            return place, int(found[0, 1])
-    raise ScenarioError(f"there is no rank {rank}; ranks are 0 to {run.scenario.cluster.devices - 1}")
-
-
 def _column(values: list[Any], counts: list[int]) -> Any:
     if isinstance(values[0], str):
         names, codes = np.unique(values, return_inverse=True)
         return pd.Categorical.from_codes(np.repeat(codes, counts), pd.Index(names))
-    parts = zip(values, counts, strict=True)
-    return np.concatenate(
-        [value if isinstance(value, np.ndarray) else np.full(count, value) for value, count in parts]
+    varying = [isinstance(value, np.ndarray) for value in values]
+    column = np.repeat(
+        [0 if varies else value for value, varies in zip(values, varying, strict=True)], counts
     )
+    if not any(varying):
+        return column
+    arrays = np.concatenate([value for value, varies in zip(values, varying, strict=True) if varies])
+    column = column.astype(np.result_type(column, arrays))
+    column[np.repeat(varying, counts)] = arrays
+    return column
+
+
+class _Experts:
+    """Loads and cost tables, shared between ranks. Arrays are [micro-batch or 1]."""
+
+    def __init__(self, run: Run) -> None:
+        self._scenario, self._loads = run.scenario, run.plan.setting.loads
+        self._drawn = lru_cache(run.scenario.model.layers + run.scenario.model.mtp_layers)(self._draw)
+        self._costs: dict[tuple[str, bool], ExpertCost] = {}
+
+    def rows(self, layer: int, group: int, ep_position: int) -> Floats:
+        """[micro-batch or 1, one rank's slot]."""
+        assert self._loads
+        rows = self._drawn(layer if self._loads.layers_differ else 0, group * groups_differ(self._scenario))
+        return rows.reshape(len(rows), self._scenario.layout.ep, -1)[:, ep_position]
+
+    def seconds(self, kernel: Kernel, rows: Floats) -> Floats:
+        key = (kernel.name, kernel.phase == "backward")
+        if key not in self._costs:
+            self._costs[key] = ExpertCost((kernel,), self._scenario)
+        seconds: Floats = self._costs[key](Rows(rows)).sum(axis=1)
+        return seconds
+
+    def _draw(self, layer: int, group: int) -> Floats:
+        assert self._loads
+        return np.asarray(self._loads.of(layer, group).rows)
 
 
 class _RankTimeline:
-    def __init__(self, run: Run, rank: int) -> None:
-        self._run, self._setting = run, run.plan.setting
-        self._place, member = locate(run, rank)
-        self._fixed = {"rank": rank, "position": self._place.position}
-        self._score = run.plan.costing.scores[self._place.index]
-        self._experts = expert_work(self._setting, self._place)
-        self._seat = int(self._setting.seats(self._place)[member]) if self._experts else 0
+    def __init__(self, run: Run, rank: int, experts: _Experts) -> None:
+        self._run, self._setting, self._experts = run, run.plan.setting, experts
+        self._place, self._member = locate(run, rank)
+        self._course = Course(run, self._place.index)
+        self._blank = {"rank": rank, "position": self._place.position, "stage": -1, "pass": ""}
+        self._blank |= {"micro_batch": -1, "layer": -1, "flops": 0.0, "bytes": 0.0}
         self._slowdown = run.scenario.cluster.slow_devices.get(rank, 1.0)
-        self._costs: dict[tuple[str, bool], ExpertCost] = {}
+        self._expert_rows = cache(self._my_expert_rows)
+        self._expert_seconds = cache(lambda kernel, layer: experts.seconds(kernel, self._expert_rows(layer)))
+        self._actions: dict[Passage, Ints] = {}  # [use, side]: micro-batches
+        for passage in self._course.score.passages:
+            mine = [action for action, (its, _) in self._course.score.versions.items() if its is passage]
+            self._actions[passage] = np.array([[each.micro_batch for each in action] for action in mine])
 
-    def rows(self) -> Iterator[Rows]:
-        spans = self._run.spans(self._place.index)
-        role = self._score.pieces.role[spans.piece]
-        by_role = np.split(
-            np.argsort(role, kind="stable"),
-            np.cumsum(np.bincount(role, minlength=len(self._score.stall)))[:-1],
-        )
-        work, kernels, first_role = np.zeros(len(role)), [], 0
-        for passage in self._score.passages:
-            actions = [action for action, (mine, _) in self._score.versions.items() if mine is passage]
-            for index, piece in enumerate(passage.template.pieces):
-                if len(at := by_role[first_role + index]):  # a woven exchange is no part of this stream
-                    labels = [self._labels(passage, part, actions) for part in piece]
-                    yield from self._transfer(piece[0], labels[0], spans, at)
-                    for part, label in zip(piece, labels, strict=True):
-                        for timed in part.beat.kernels:
-                            seconds, described = self._kernel(timed, label)
-                            kernels.append((at, work[at], seconds, described))
-                            work[at] += seconds
-            first_role += len(passage.template.pieces)
-        begin, busy_from, _ = rank_intervals(spans, self._score.stall[role], work)
+    def rows(self) -> Iterator[Columns]:
+        course, spans = self._course, self._course.spans
+        counts = np.bincount(course.role, minlength=len(course.roles))
+        by_role = np.split(np.argsort(course.role, kind="stable"), np.cumsum(counts)[:-1])
+        work, kernels = np.zeros(len(course.role)), []
+        for role, at in zip(course.roles, by_role, strict=True):
+            for part in role.piece if len(at) else ():  # a woven exchange is no part of this stream
+                labels = self._labels(role.passage, part)
+                if part.beat.collective:
+                    yield self._collective(part.beat.collective, labels, spans.start[at], spans.wire_end[at])
+                for timed in part.beat.kernels:
+                    seconds, described = self._kernel(timed, labels)
+                    before = work[at]
+                    work[at] = after = before + seconds
+                    kernels.append((at, before, after, described))
+        begin, busy_from, end = rank_intervals(spans, course.score.stall[course.role], work)
         yield self._row("compute", "host", "host", begin, busy_from)
-        for at, before, seconds, described in kernels:
-            start = busy_from[at] + before * spans.stretch[at]
-            yield described | {"start_s": start, "end_s": start + seconds * spans.stretch[at]}
+        for at, before, after, described in kernels:
+            start, stop = np.minimum(busy_from[at] + np.array([before, after]) * spans.stretch[at], end[at])
+            yield described | {"start_s": start, "end_s": stop}
         yield from self._background()
 
-    def _row(self, stream: str, name: str, kind: str, start: Any = None, end: Any = None) -> Rows:
-        blank = {"stage": -1, "pass": "", "micro_batch": -1, "layer": -1, "flops": 0.0, "bytes": 0.0}
-        return (
-            self._fixed
-            | blank
-            | {"stream": stream, "name": name, "kind": kind, "start_s": start, "end_s": end}
-        )
+    def _row(self, stream: str, name: str, kind: str, start: Any = None, end: Any = None) -> Columns:
+        return self._blank | {"stream": stream, "name": name, "kind": kind, "start_s": start, "end_s": end}
 
-    def _labels(self, passage: Passage, part: Part, actions: list[Action]) -> Rows:
+    def _labels(self, passage: Passage, part: Part) -> Columns:
         if not passage.form:
             return {}
         stage, kind = passage.form[part.side]
-        blocks = self._setting.stages[stage]
-        layer = blocks[part.slot].layer if blocks else None
-        batches = np.array([action[part.side].micro_batch for action in actions])
-        return {"stage": stage, "pass": kind, "micro_batch": batches, "layer": -1 if layer is None else layer}
+        batches, layer = self._actions[passage][:, part.side], layer_of(self._setting, passage, part)
+        return {"stage": stage, "pass": kind, "micro_batch": batches, "layer": layer}
 
-    def _transfer(self, part: Part, labels: Rows, spans: Spans, at: Ints) -> Iterator[Rows]:
-        if each := part.beat.collective:
-            row = self._row(each.traffic, each.name, each.traffic, spans.start[at], spans.wire_end[at])
-            yield row | labels | {"bytes": 0.0 if each.per_row else float(each.bytes)}
+    def _collective(self, each: Collective, labels: Columns, start: Floats, end: Floats) -> Columns:
+        rows = self._each_use(self._expert_rows(labels["layer"]).sum(axis=1), labels) if each.per_row else 1.0
+        return (
+            self._row(each.traffic, each.name, each.traffic, start, end)
+            | labels
+            | {"bytes": each.bytes * rows}
+        )
 
-    def _kernel(self, timed: Timed, labels: Rows) -> tuple[Any, Rows]:
-        kernel, seconds = timed.kernel, timed.seconds
-        flops, moved = kernel.flops, kernel.bytes + kernel.extra_bytes
-        if kernel.per_expert and self._experts:
-            key = (kernel.name, kernel.phase == "backward")
-            cost = self._costs.setdefault(key, ExpertCost((kernel,), self._run.scenario))
-            layer, batches = self._experts.source_of(labels["layer"]), labels["micro_batch"]
-            seconds = seconds + self._mine(self._experts.seconds(cost, layer), batches)
-            rows = self._mine(self._experts.received_rows(layer), batches)
-            weights = (kernel.weight_bytes + kernel.weight_extra_bytes) * self._run.scenario.local_experts
-            flops, moved = flops * rows, moved * rows + weights
-        row = self._row("compute", kernel.name, _KIND_OF_PHASE[kernel.phase])
-        return seconds * self._slowdown, row | labels | {
-            "flops": flops * timed.share,
-            "bytes": moved * timed.share,
-        }
+    def _kernel(self, timed: Timed, labels: Columns) -> tuple[Any, Columns]:
+        kernel, seconds = timed.kernel, np.asarray(timed.seconds)
+        corrected = not self._run.scenario.software.exact
+        flops, moved = (
+            kernel.flops,
+            kernel.bytes + kernel.extra_bytes * corrected,
+        )
+        if kernel.per_expert:
+            by_slot = self._each_use(self._expert_rows(labels["layer"]), labels)
+            seconds = seconds + self._each_use(self._expert_seconds(kernel, labels["layer"]), labels)
+            weights = kernel.weight_bytes + kernel.weight_extra_bytes * (
+                not self._run.scenario.software.exact
+            )
+            rows = by_slot.sum(axis=1)
+            flops, moved = flops * rows, moved * rows + weights * (by_slot > 0).sum(axis=1)
+        row = self._row("compute", kernel.name, _KIND_OF_PHASE.get(kernel.phase, kernel.phase)) | labels
+        return seconds * self._slowdown, row | {"flops": flops * timed.share, "bytes": moved * timed.share}
 
-    def _mine(self, by_seat: Floats, batches: Ints) -> Floats:
-        return by_seat[batches % len(by_seat), self._seat]
+    def _my_expert_rows(self, layer: int) -> Floats:
+        group, ep_position = divmod(
+            self._setting.seats(self._place)[self._member], self._run.scenario.layout.ep
+        )
+        number = int(self._setting.group_numbers(self._place, "experts")[0, group])
+        return self._experts.rows(layer, number, ep_position)
 
-    def _background(self) -> Iterator[Rows]:
-        alike: dict[tuple[str, str], list[tuple[float, float, int, int]]] = {}
+    @staticmethod
+    def _each_use(by_micro_batch: Floats, labels: Columns) -> Floats:
+        chosen: Floats = by_micro_batch[labels["micro_batch"] % len(by_micro_batch)]
+        return chosen
+
+    def _background(self) -> Iterator[Columns]:
+        alike: dict[tuple[object, ...], list[Task]] = {}
         for task in self._run.background[self._place.index]:
             assert task.transfer
-            sent = task.label[0] if isinstance(task.label, tuple) and len(task.label) == 1 else (-1, "", -1)
-            alike.setdefault((task.transfer.name, task.transfer.kind), []).append(
-                (task.start, task.end, sent[0], sent[2])
-            )
-        for (name, kind), found in alike.items():
-            start, end, stage, batch = map(np.array, zip(*found, strict=True))
-            yield self._row(kind, name, kind, start, end) | {"stage": stage, "micro_batch": batch}
+            role = self._course.score.pieces.role[task.first] if task.stop > task.first else None
+            sent = task.label[0][:2] if task.transfer.name == SEND and isinstance(task.label, tuple) else None
+            alike.setdefault((task.transfer, role, sent), []).append(task)
+        for tasks in alike.values():
+            yield self._beside(tasks, np.array([t.start for t in tasks]), np.array([t.end for t in tasks]))
+
+    def _beside(self, tasks: list[Task], start: Floats, end: Floats) -> Columns:
+        transfer = tasks[0].transfer
+        assert transfer
+        if role := self._course.exchange_role(tasks[0]):
+            part = role.piece[0]
+            assert part.beat.collective
+            return self._collective(part.beat.collective, self._labels(role.passage, part), start, end)
+        row = self._row(transfer.kind, transfer.name, transfer.kind, start, end)
+        if transfer.name != SEND:
+            return row | {"bytes": np.nan}
+        sent = [task.label[0] for task in tasks if isinstance(task.label, tuple)]
+        return row | {
+            "name": SEND if transfer.members[0] == self._place.index else RECEIVE,
+            "stage": sent[0].stage,
+            "pass": sent[0].kind,
+            "micro_batch": np.array([each.micro_batch for each in sent]),
+            "bytes": float(boundary_bytes(self._run.scenario)),
+        }
