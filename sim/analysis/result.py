@@ -64,6 +64,11 @@ class Result:
             each.name: deepcopy(getattr(self, each.name)) for each in fields(self) if each.name != "details"
         }
 
+    def _repr_html_(self) -> str:
+        from sim.report.run_page import notebook_summary
+
+        return notebook_summary(self)
+
     @cached_property
     def ledger(self) -> "pd.DataFrame":
         import pandas as pd

@@ -1,8 +1,15 @@
-"""`run` and `ledger`."""
+"""`run`, `ledger` and `explain`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from sim.cli.options import (
     AsJson,
     Commands,
+    Html,
     Out,
     Profile,
     ScenarioName,
@@ -11,19 +18,75 @@ from sim.cli.options import (
     print_json,
     scenario_from,
 )
+from sim.cli.trace_options import Hta, Ranks, Trace, check_not_an_input, chosen_ranks, first_output_in
+from sim.spec.errors import ScenarioError
+
+if TYPE_CHECKING:
+    from sim.analysis.result import Result
+    from sim.spec.scenario import Scenario
 
 
-def run(scenario: ScenarioName, sets: Sets = None, profile: Profile = None, as_json: AsJson = False) -> None:
+def run(
+    scenario: ScenarioName,
+    html: Html = None,
+    trace: Trace = None,
+    hta: Hta = None,
+    ranks: Ranks = None,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
     """How long is a step, and where does it go?"""
     from sim.simulation import simulate
 
-    result = simulate(scenario_from(scenario, sets, profile))
+    if ranks and not (trace or hta):
+        raise ScenarioError("--ranks chooses the ranks of a trace; add --trace FILE or --hta FOLDER")
+    if trace:
+        check_not_an_input(trace)
+    loaded = scenario_from(scenario, sets, profile)
+    check_outputs([html, trace, hta and first_output_in(hta)], [scenario, profile, *_files_of(loaded)])
+    shown = chosen_ranks(ranks, loaded) if ranks else None
+    result = simulate(loaded)
     if as_json:
-        return print_json(result.to_dict())
-    from sim.report.run_summary import print_result
-    from sim.report.terminal import console
+        print_json(result.to_dict())
+    else:
+        from sim.report.run_summary import print_result
+        from sim.report.terminal import console
 
-    return print_result(console(), result)
+        print_result(console(), result)
+    if html:
+        _write_report(html, result)
+    if trace or hta:
+        _write_traces(trace, hta, result, shown)
+
+
+def _files_of(scenario: "Scenario") -> list[str | None]:
+    cluster = scenario.cluster
+    return [scenario.routing.trace, scenario.layout.schedule_file, cluster.graph, cluster.slurm]
+
+
+def _write_report(file: Path, result: "Result") -> None:
+    from sim.formats.output import write_text
+    from sim.report.pages import run_page
+
+    write_text(file, run_page(result))
+    print(f"Wrote {file}.", file=sys.stderr)
+
+
+def _write_traces(trace: Path | None, hta: Path | None, result: "Result", ranks: list[int] | None) -> None:
+    from sim.formats.chrome_trace import write_chrome_trace, write_hta_traces
+
+    if trace:
+        write_chrome_trace(trace, result, ranks)
+        print(f"Wrote {trace}; open it in Perfetto.", file=sys.stderr)
+    if hta:
+        written = write_hta_traces(hta, result, ranks)
+        print(f"Wrote a file for each of {len(written)} ranks in {hta}.", file=sys.stderr)
+        if others := {*hta.glob("*.json"), *hta.glob("*.gz")} - set(written):
+            print(
+                f"Warning: HTA will also read {len(others)} other files there, such as {min(others)}.",
+                file=sys.stderr,
+            )
 
 
 def ledger(
@@ -50,4 +113,26 @@ def ledger(
         print_ledger(console(), result, rows)
 
 
-COMMANDS: Commands = {"run": run, "ledger": ledger}
+def explain(
+    scenario: ScenarioName,
+    jobs: Annotated[
+        int | None, Option(metavar="N", help="Processes for the levers. Default: all cores.")
+    ] = None,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """What limits the step, and what would help most?"""
+    from sim.report.explanation import print_explanation
+    from sim.report.terminal import console
+    from sim.report.tracking import tracked
+    from sim.study.explain import explain
+
+    explanation = explain(scenario_from(scenario, sets, profile), jobs, tracked)
+    if as_json:
+        print_json(explanation.to_dict())
+    else:
+        print_explanation(console(), explanation)
+
+
+COMMANDS: Commands = {"run": run, "ledger": ledger, "explain": explain}

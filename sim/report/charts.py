@@ -1,4 +1,4 @@
-"""What all charts share. A chart is Plotly's JSON, written as plain dicts: its Python classes cost a second."""
+"""What all charts share. A chart is Plotly's JSON as plain dicts, which need no slow validation."""
 
 import html
 import math
@@ -10,6 +10,7 @@ from sim.report import numbers, palette
 Spec = dict[str, Any]
 GIB = 2**30
 LONGEST_LABEL = 48
+LEGEND = {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom", "traceorder": "normal"}
 
 
 def chart(traces: Iterable[Spec], x: Spec, y: Spec, height: int = 340, **layout: Any) -> Spec:
@@ -19,7 +20,8 @@ def chart(traces: Iterable[Spec], x: Spec, y: Spec, height: int = 340, **layout:
         "yaxis": y,
         "margin": {"l": 56, "r": 16, "t": 28, "b": 48},
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": palette.INK},
-        "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom", "traceorder": "normal"},
+        "legend": LEGEND,
+        "modebar": {"bgcolor": "white", "color": palette.GREY, "activecolor": palette.INK},
         "hovermode": "closest",
         "hoverlabel": {"align": "left", "namelength": -1},
         "paper_bgcolor": "rgba(0,0,0,0)",
@@ -30,7 +32,16 @@ def chart(traces: Iterable[Spec], x: Spec, y: Spec, height: int = 340, **layout:
 
 def axis(title: str, **more: Any) -> Spec:
     named = {"title": {"text": title, "standoff": 8}}
-    return named | {"gridcolor": palette.GRID, "zerolinecolor": palette.GREY, "automargin": True} | more
+    return (
+        named
+        | {
+            "gridcolor": palette.GRID,
+            "zerolinecolor": palette.GREY,
+            "automargin": True,
+            "ticklabelstandoff": 4,
+        }
+        | more
+    )
 
 
 def log_axis(title: str, least: float, most: float) -> Spec:
@@ -92,13 +103,19 @@ def time_bars(labels: Sequence[str], breakdowns: Sequence[Mapping[str, float]], 
             traces.append(
                 {"type": "bar", "orientation": "h", "name": kind, "x": [time / size for time in times]}
                 | {"marker": {"color": colour, "line": {"color": "white", "width": 0.5}}}
-                | {"text": [f"{kind} {share:.0%}" for share in shares], "textangle": 0}
+                | {
+                    "text": [
+                        f"{kind} " * (t > 0.11 * max(totals)) + f"{s:.0%}"
+                        for t, s in zip(times, shares, strict=True)
+                    ],
+                    "textangle": 0,
+                }
                 | {"textposition": "inside", "insidetextanchor": "middle"}
                 | hover((name, f"{kind}: {numbers.seconds(t)}, {share:.1%}") for name, t, share in lines)
             )
     return chart(
         traces,
-        axis(f"Time ({unit})"),
+        axis(f"Time ({unit})", range=[0, max(totals) / size]),
         label_axis(title, labels, autorange="reversed"),
         min(110 + max(24 * len(labels), 40 * min(len(labels), 4)), 800),
         barmode="stack",

@@ -50,34 +50,37 @@ def _assumptions(results: Sequence[Result], tags: list[str]) -> list[str]:
 
 
 def _difference(base: Result, other: Result, tag: str) -> Section:
-    note = f"A step of {tag} takes {other.step_time_s / base.step_time_s:.3g} times as long as one of A."
-    if other.scenario.tokens_per_step != base.scenario.tokens_per_step:
-        note += f" It holds {other.scenario.tokens_per_step / base.scenario.tokens_per_step:.3g} times the tokens."
+    note = f"The step goes from {numbers.seconds(base.step_time_s)} to {numbers.seconds(other.step_time_s)}"
+    note += f" ({other.step_time_s / base.step_time_s - 1:+.1%})."
+    if (tokens := other.scenario.tokens_per_step / base.scenario.tokens_per_step) != 1:
+        note += f" It holds {tokens:.3g} times the tokens."
     return Section(f"From A to {tag}", note, [waterfall(base, other, tag)])
 
 
 def waterfall(base: Result, other: Result, tag: str) -> Spec:
-    unit, size = time_unit(max(base.step_time_s, other.step_time_s))
+    """From A's step time as zero, so that small changes still show."""
     changes = {kind: other.breakdown_s[kind] - time for kind, time in base.breakdown_s.items()}
     changes = {kind: change for kind, change in changes.items() if abs(change) > 1e-9 * base.step_time_s}
-    levels = list(accumulate(changes.values(), initial=base.step_time_s))
-    signed = ["+" * (change > 0) + numbers.seconds(change) for change in changes.values()]
+    levels = list(accumulate(changes.values(), initial=0.0))
+    heights = [*changes.values(), other.step_time_s - base.step_time_s]
+    unit, size = time_unit(max(map(abs, levels)))
     bars = {
         "type": "bar",
-        "base": [level / size for level in (0, *levels[:-1], 0)],
-        "y": [time / size for time in (base.step_time_s, *changes.values(), other.step_time_s)],
-        "text": [numbers.seconds(base.step_time_s), *signed, numbers.seconds(other.step_time_s)],
-        "marker": {"color": [palette.GREY, *(palette.KINDS[kind] for kind in changes), palette.GREY]},
+        "base": [level / size for level in (*levels[:-1], 0)],
+        "y": [height / size for height in heights],
+        "text": ["+" * (height > 0) + numbers.seconds(height) for height in heights],
+        "marker": {"color": [*(palette.KINDS[kind] for kind in changes), palette.INK]},
         "textposition": "outside",
         "cliponaxis": False,
         "hoverinfo": "text",
     }
     joins = {
-        "x": [x for index in range(len(levels)) for x in (index - 0.4, index + 1.4, None)],
-        "y": [y for level in levels for y in (level / size, level / size, None)],
+        "x": [x for index in range(len(changes)) for x in (index - 0.4, index + 1.4, None)],
+        "y": [y for level in levels[1:] for y in (level / size, level / size, None)],
         "mode": "lines",
         "line": {"color": palette.GREY, "width": 1},
         "hoverinfo": "skip",
     }
-    x = label_axis("Change in each kind of time", ["A", *changes, tag])
-    return chart([bars, joins], x, axis(f"Step time ({unit})", rangemode="tozero"), showlegend=False)
+    room = 0.12 * (max(levels) - min(levels)) or size
+    y = axis(f"{tag} less A ({unit})", range=[(min(levels) - room) / size, (max(levels) + room) / size])
+    return chart([bars, joins], label_axis("Kind of time", [*changes, "whole step"]), y, showlegend=False)

@@ -1,10 +1,10 @@
-"""One colour for each kind of time, on every page. The hues are mostly from Paul Tol's colour-blind-safe sets."""
+"""One colour for each kind of time, on every page. Most are from Paul Tol's colour-blind-safe sets."""
 
 KINDS = {
     "compute": "#4477AA",
     "recompute": "#88CCEE",
     "optimizer": "#332288",
-    "host": "#999933",
+    "host": "#553300",
     "tp": "#44AA99",
     "cp": "#117733",
     "ep": "#EE7733",

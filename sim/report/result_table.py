@@ -26,4 +26,4 @@ def value_text(value: object) -> str:
 
 
 def settings_text(settings: Mapping[str, object]) -> str:
-    return ", ".join(f"{key.rpartition('.')[2]} {value_text(value)}" for key, value in settings.items())
+    return ", ".join(f"{key.split('.', 1)[-1]} {value_text(value)}" for key, value in settings.items())

@@ -1,16 +1,19 @@
 """Every operator against its device's limits: matrix products on the roofline, the rest against HBM."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sim.analysis.result import Result
 from sim.report import numbers, palette
-from sim.report.charts import Spec, axis, chart, hover, label, log_axis, plain
+from sim.report.charts import LEGEND, Spec, axis, chart, hover, label, log_axis, plain
 from sim.report.document import Section
 from sim.spec.device import Device
 
 Row = dict[str, Any]
 TERA = 1e12
+CALLOUTS = 4
+_LEGEND = LEGEND | {"y": -0.16, "yanchor": "top"}
 _PHASES = {
     "forward": {"color": palette.FORWARD, "symbol": "circle"},
     "backward": {"color": palette.BACKWARD, "symbol": "diamond"},
@@ -57,8 +60,8 @@ def _roof(colour: str, result: Result, rows: list[Row]) -> _Roof:
 def _section(points: list[_Points], roofs: list[_Roof]) -> Section:
     return Section(
         "Roofline",
-        "A mark is one call of an operator, and its area grows with its share of kernel time. Left of the ridge, "
-        "HBM sets the limit. Operators with no matrix product are drawn apart, against the HBM bandwidth.",
+        "A mark is an operator, sized by its share of kernel time. Left of the ridge, HBM sets the limit. "
+        "Operators with no matrix product are drawn apart, against the HBM bandwidth.",
         [_products(points, roofs), _streams(points, roofs)],
         side_by_side=True,
     )
@@ -79,9 +82,27 @@ def _products(points: list[_Points], roofs: list[_Roof]) -> Spec:
     return chart(
         [*traces, *_roof_lines(roofs, least / 2, most * 2)],
         log_axis("Arithmetic intensity (FLOP/B)", least, most),
-        log_axis("Achieved (TFLOP/s)", min(up), max(up) * 1.2),
-        440,
+        log_axis("Achieved (TFLOP/s)", min(up), max(up)),
+        460,
+        legend=_LEGEND,
+        annotations=_callouts(points),
     )
+
+
+def _callouts(points: list[_Points]) -> list[Spec]:
+    """Name the costliest products, passing over any that lies close to one already named."""
+    found: list[Spec] = []
+    for row in sorted(
+        (row for each in points for row in each.rows if row["flops"]), key=lambda r: -r["time_share"]
+    ):
+        x, y = math.log10(row["intensity"]), math.log10(row["flops"] / row["time_s"] / TERA)
+        if len(found) < CALLOUTS and all(
+            abs(x - each["x"]) > 0.7 or abs(y - each["y"]) > 0.09 for each in found
+        ):
+            text = row["operator"] + f", {row['phase']}" * (not row["operator"].endswith("grad"))
+            arrow = {"ax": 0, "ay": 24, "arrowhead": 0, "arrowwidth": 1, "arrowcolor": palette.GREY}
+            found.append({"x": x, "y": y, "text": text, "font": {"size": 11}} | arrow)
+    return found
 
 
 def _roof_lines(roofs: list[_Roof], least: float, most: float) -> Iterator[Spec]:
@@ -92,11 +113,11 @@ def _roof_lines(roofs: list[_Roof], least: float, most: float) -> Iterator[Spec]
             if (peak, bandwidth) in drawn:
                 continue
             drawn.add((peak, bandwidth))
-            name = f"{label(device.name)} {dtype}: {peak / TERA:,.0f} TFLOP/s, ridge {peak / bandwidth:,.0f} FLOP/B"
+            figures = f"{peak / TERA:,.0f} TFLOP/s, ridge {peak / bandwidth:,.0f} FLOP/B"
             yield {
                 "x": [least, peak / bandwidth, most],
                 "y": [least * bandwidth / TERA, peak / TERA, peak / TERA],
-                "name": name,
+                "name": f"{label(device.name)} {dtype}: {figures}",
                 "mode": "lines+markers",
                 "marker": {"size": [0, 9, 0], "symbol": "line-ns", "line": {"color": colour, "width": 2}},
                 "line": {"color": colour, "width": 1.5, "dash": dash},
@@ -119,7 +140,7 @@ def _streams(points: list[_Points], roofs: list[_Roof]) -> Spec:
             | {"line": {"color": roof.colour, "width": 1.5}}
         )
     x, y = log_axis("HBM traffic of a call (MB)", least, most), axis("Achieved (TB/s)", rangemode="tozero")
-    return chart(traces, x, y, 440)
+    return chart(traces, x, y, 460, legend=_LEGEND)
 
 
 def _marks(points: _Points, rows: list[Row], x: list[float], y: list[float]) -> Spec:

@@ -79,7 +79,7 @@ class _Grid:
         measures: dict[str, Callable[[Row], float]] = {
             f"Step time ({self._unit})": lambda result: result["step_time_s"] / self._size,
             "MFU (%)": lambda result: 100 * result["mfu"],
-            "Exposed communication (% of the step)": lambda result: 100 * result["comm_share"],
+            "Exposed communication (%)": lambda result: 100 * result["comm_share"],
             "Peak memory (GiB)": lambda result: result["memory"]["peak_bytes"] / GIB,
         }
         fastest = {

@@ -54,8 +54,10 @@ async function drawTimeline(element, spec, config) {
     const [, colour, ink] = spec.styles[slices.style[i]];
     pen.fillStyle = colour;
     pen.fillRect(left, top, right - left - (right - left > 3 ? 0.6 : 0), bottom - top);
-    const name = spec.names[slices.name[i]];
-    if (right - left > 16 && bottom - top >= 10 && pen.measureText(name).width < right - left - 4) {
+    if (right - left < 16 || bottom - top < 10) return;
+    const whole = spec.names[slices.name[i]];
+    const name = [whole, whole.split(":")[0]].find((text) => pen.measureText(text).width < right - left - 4);
+    if (name) {
       pen.fillStyle = ink;
       pen.fillText(name, (left + right) / 2, (top + bottom) / 2 + 0.5);
     }

@@ -1,0 +1,133 @@
+"""Memory, expert loads and links of one run."""
+
+import numpy as np
+
+from sim.analysis.breakdown import TRAFFIC
+from sim.analysis.course import Course
+from sim.analysis.result import Result
+from sim.hardware.tiers import Floats
+from sim.report import numbers, palette
+from sim.report.charts import GIB, Spec, axis, chart, hover, label_axis, limit_line, time_unit
+from sim.report.document import Section
+
+MOST_MOMENTS = 2000  # on one memory curve
+MOST_CELLS = 60_000
+BUSIEST_LINKS = 4  # of each tier
+
+
+def memory_section(result: Result) -> Section:
+    memory = result.memory
+    note = (
+        "Allocated bytes on each position's fullest rank; a pass is drawn at its peak. With the runtime and "
+        f"fragmentation, rank {memory['rank']} needs the most: {numbers.gib(memory['reserved_bytes'])}."
+    )
+    limit = limit_line(f"capacity, {numbers.gib(memory['capacity_bytes'])}", y=memory["capacity_bytes"] / GIB)
+    y = axis("Memory (GiB)", range=[0, 1.05 * max(memory["peak_bytes"], memory["capacity_bytes"]) / GIB])
+    positions = label_axis("Pipeline position", [str(stage["position"]) for stage in result.stages])
+    if len(result.stages) == 1:
+        positions["range"] = [-1.5, 1.5]
+    unit, size = time_unit(result.step_time_s)
+    charts = [
+        chart(_memory_bars(result), positions, y, barmode="stack", shapes=[limit]),
+        chart(_memory_curves(result, size), axis(f"Time ({unit})"), y, shapes=[limit], showlegend=True),
+    ]
+    return Section("Memory", note, charts, side_by_side=True)
+
+
+def _memory_bars(result: Result) -> list[Spec]:
+    bars = []
+    for part, colour in palette.MEMORY.items():
+        sizes = [stage["memory"][f"{part}_bytes"] for stage in result.stages]
+        texts = hover(
+            (f"{part}: {numbers.gib(size)}", f"of {numbers.gib(stage['memory']['peak_bytes'])} at the peak")
+            for size, stage in zip(sizes, result.stages, strict=True)
+        )
+        bars.append(
+            {"type": "bar", "name": part, "y": [s / GIB for s in sizes], "marker": {"color": colour}} | texts
+        )
+    return bars
+
+
+def _memory_curves(result: Result, unit: float) -> list[Spec]:
+    run, usage, pp = result.details.run, result.details.usage, len(result.stages)
+    curves = []
+    for series, position in enumerate(dict.fromkeys((result.memory["position"], 0, pp // 2, pp - 1))):
+        cohort = max(range(position, len(usage), pp), key=lambda index: sum(usage[index].peak))
+        times, levels = Course(run, cohort).memory(usage[cohort])
+        firsts = np.arange(0, len(times), -(-len(times) // MOST_MOMENTS))
+        curves.append(
+            {
+                "x": np.append(times[firsts], result.step_time_s) / unit,
+                "y": (np.append(np.maximum.reduceat(levels, firsts), levels[-1]) / GIB).round(3),
+                "name": f"position {position}",
+                "mode": "lines",
+                "line": {"shape": "hv", "width": 1.2, "color": palette.SERIES[series]},
+            }
+        )
+    return curves
+
+
+def experts_section(result: Result) -> Section | None:
+    loads, moe = result.details.run.plan.setting.loads, result.scenario.model.moe
+    if not (loads and moe):
+        return None
+    if not loads.layers_differ:
+        return Section(
+            "Expert loads", "Routing is exactly even, so every expert of every layer has the mean load."
+        )
+    layers = list(result.scenario.model.moe_layers)
+    offered: Floats = np.array([loads.of(layer).offered.mean(axis=0) for layer in layers], np.float64)
+    every = -(-offered.size // MOST_CELLS)
+    firsts = np.arange(0, moe.experts, every)
+    over_mean = np.maximum.reduceat(offered / offered.mean(axis=1, keepdims=True), firsts, axis=1)
+    top = max(float(over_mean.max()), 1.05)
+    cells = {
+        "type": "heatmap",
+        "x": firsts,
+        "z": over_mean.round(3),
+        "zmin": 0,
+        "zmax": top,
+        "colorscale": [[0, "#2166AC"], [1 / top, "#F7F7F7"], [(1 + 1 / top) / 2, "#D6604D"], [1, "#67001F"]],
+        "colorbar": {"title": {"text": "Load over the layer's mean", "side": "right"}, "thickness": 12},
+        "hovertemplate": "layer %{y}, expert %{x}: %{z} times the mean<extra></extra>",
+        "y": layers,
+    }
+    note = "Rows offered to each expert over the step, in the first expert group, before any capacity limit."
+    note += f" A cell is the hottest of {every} experts." * (every > 1)
+    whole = {"tickformat": "d", "showgrid": False, "zeroline": False}
+    x = axis("Expert", **whole, **({"dtick": 1} if moe.experts <= 16 else {}))
+    y = axis("Layer", autorange="reversed", **whole, **({"dtick": 1} if len(layers) <= 12 else {}))
+    return Section("Expert loads", note, [chart([cells], x, y, min(200 + 5 * len(layers), 520))])
+
+
+def links_section(result: Result) -> Section | None:
+    links = result.links
+    if not links["bytes"].any():
+        return None
+    ranked = links.sort_values("utilisation", ascending=False, kind="stable")
+    busiest = ranked.groupby("tier").head(BUSIEST_LINKS).sort_values("tier", kind="stable")
+    names = (busiest["tier"] + ": " + busiest["source"] + " → " + busiest["target"]).tolist()
+    bars = [
+        {"type": "bar", "orientation": "h", "name": kind, "marker": {"color": palette.KINDS[kind]}}
+        | {"x": (100 * sizes / busiest["bandwidth"] / result.step_time_s).tolist()}
+        | hover(
+            (name, f"{kind}: {numbers.scaled(size, 'B')}") for name, size in zip(names, sizes, strict=True)
+        )
+        for kind in TRAFFIC
+        if (sizes := busiest[f"{kind}_bytes"]).any()
+    ]
+    shares = np.linspace(0, 100, 201)
+    spreads = [
+        {"x": shares, "y": np.percentile(100 * tier["utilisation"], 100 - shares).round(3), "mode": "lines"}
+        | {"name": f"{name} ({len(tier):,})", "line": {"color": palette.SERIES[series]}}
+        for series, (name, tier) in enumerate(links.groupby("tier"))
+    ]
+    used = axis("Utilisation (% of bandwidth)", rangemode="tozero")
+    charts = [
+        chart(bars, used, label_axis("", names, autorange="reversed"), barmode="stack", showlegend=True),
+        chart(spreads, axis("Links in use, busiest first (%)"), used, showlegend=True),
+    ]
+    note = (
+        "Over the whole step and in one direction: the busiest links of each tier, and all that are in use."
+    )
+    return Section("Links", note, charts, side_by_side=True)

@@ -1,0 +1,76 @@
+"""What limits a step, and what would help most."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sim.analysis.critical_path import critical_path
+from sim.analysis.holdups import Holdup, holdups
+from sim.analysis.result import Result
+from sim.loading import load
+from sim.simulation import simulate
+from sim.spec.errors import ScenarioError
+from sim.spec.scenario import Scenario
+from sim.study.levers import Lever, levers
+from sim.study.workers import Workers
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A lever, simulated. `sim.load(scenario, {key: change})` gives the changed scenario."""
+
+    what: str
+    key: str
+    change: Any
+    step_time_s: float
+    gain: float  # the share of the step that it saves; below zero if it costs time
+    peak_bytes: float
+    fits: bool
+
+
+@dataclass(frozen=True)
+class Explanation:
+    result: Result
+    critical_path_s: dict[str, float]
+    holdups: dict[str, Holdup]
+    levers: list[Tried]  # the fastest first
+    refused: dict[str, str]  # for each lever that cannot run, why
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "step_time_s": self.result.step_time_s,
+            "critical_path_s": dict(self.critical_path_s),
+            "holdups": {name: dict(holdup) for name, holdup in self.holdups.items()},
+            "levers": list(map(asdict, self.levers)),
+            "refused": dict(self.refused),
+            "warnings": list(self.result.warnings),
+        }
+
+
+def explain(
+    scenario: Scenario, jobs: int | None = None, progress: Callable[[list[Lever]], Iterable[Lever]] = iter
+) -> Explanation:
+    """One simulation, then one for each lever, in `jobs` processes. `progress` may wrap the levers."""
+    candidates, refused, tried = levers(scenario), {}, []
+
+    def changed() -> Iterator[tuple[Lever, Scenario]]:
+        for lever in progress(candidates):
+            try:
+                yield lever, load(scenario, {lever.key: lever.change})
+            except ScenarioError as error:
+                refused[lever.what] = str(error)
+
+    with Workers(jobs) as workers:
+        result = simulate(scenario)
+        answers = sorted(workers.answers(changed()), key=lambda pair: candidates.index(pair[0]))
+    for lever, answer in answers:
+        if "error" in answer:
+            refused[lever.what] = answer["error"]
+        else:
+            step, memory = answer["result"]["step_time_s"], answer["result"]["memory"]
+            tried.append(
+                Tried(*lever, step, 1 - step / result.step_time_s, memory["peak_bytes"], memory["fits"])
+            )
+    path = critical_path(result.details.run)
+    tried.sort(key=lambda each: each.step_time_s)
+    return Explanation(result, path.seconds, holdups(result, path), tried, refused)
