@@ -1,0 +1,142 @@
+"""What the pages hold, read from their charts' data."""
+
+import base64
+import json
+import random
+import re
+from itertools import combinations
+
+import numpy as np
+import pytest
+from core_cases import MOE, close, simulated
+from page_cases import NAME, PAGES, piped, sampled, study_rows
+
+from sim.report import pages, palette, timeline_chart
+from sim.report.compare_page import waterfall
+from sim.report.search_page import front
+
+# Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
+VISIONS = {
+    "normal": np.eye(3),
+    "protan": [[0.152, 1.053, -0.205], [0.115, 0.786, 0.099], [-0.004, -0.048, 1.052]],
+    "deutan": [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]],
+    "tritan": [[1.256, -0.077, -0.179], [-0.078, 0.931, 0.148], [0.005, 0.691, 0.304]],
+}
+XYZ_OVER_WHITE = np.array([[0.4339, 0.3762, 0.1899], [0.2126, 0.7152, 0.0722], [0.0177, 0.1095, 0.8728]])
+
+
+def specs(page):
+    return [json.loads(text) for text in re.findall(r'<script type="application/json">(.*?)</script>', page)]
+
+
+def timeline_of(page, part):
+    spec = next(each for each in specs(page) if "passes" in each)
+    columns = {
+        name: np.frombuffer(base64.b64decode(text), dtype) for name, (dtype, text) in spec[part].items()
+    }
+    return columns | {"seconds": columns["length"].astype(float) * spec["unit"], "spec": spec}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_timeline_agrees_with_the_result(seed):
+    result = sampled(seed)
+    page = pages.run_page(result)
+    assert timeline_of(page, "path")["seconds"].sum() == close(result.step_time_s, 1e-5)
+    pieces = timeline_of(page, "pieces")
+    styles = np.array([name for name, *_ in pieces["spec"]["styles"]])[pieces["style"]]
+    if len(result.details.run.plan.setting.classes) == 1:
+        drawn_mean = pieces["seconds"][np.isin(styles, ["forward", "backward"])].sum() / len(result.stages)
+        assert drawn_mean == close(result.breakdown_s["compute"], 1e-5)
+
+
+def test_a_crowded_timeline_is_thinned_but_keeps_its_time(monkeypatch):
+    result = piped()
+    whole = timeline_of(pages.run_page(result), "transfers")["seconds"]
+    monkeypatch.setattr(timeline_chart, "MOST_SLICES", 10)
+    monkeypatch.setattr(timeline_chart, "MOST_PIECES", 10)
+    page = pages.run_page(result)
+    thinned = timeline_of(page, "transfers")["seconds"]
+    assert len(thinned) < len(whole) / 3
+    assert thinned.sum() == close(whole.sum(), 1e-5)
+    assert "For single layers, use --trace." in page
+
+
+def test_every_operator_is_on_the_roofline():
+    result = piped()
+    texts = [
+        t for s in specs(pages.run_page(result)) for d in s.get("data", ()) for t in d.get("hovertext", ())
+    ]
+    assert sum("of kernel time" in text for text in texts) == len(result.ledger)
+
+
+def test_the_heat_map_shows_the_traces_loads(tmp_path):
+    (tmp_path / "loads.csv").write_text("layer,expert,tokens\n0,0,1\n0,1,1\n1,2,2\n1,7,1\n1,3,1\n")
+    page = pages.run_page(simulated(MOE, trace=tmp_path / "loads.csv"))
+    (cells,) = (
+        trace for spec in specs(page) for trace in spec.get("data", ()) if trace.get("type") == "heatmap"
+    )
+    assert cells["z"] == [[4, 4, 0, 0, 0, 0, 0, 0], [0, 0, 4, 2, 0, 0, 0, 2]]
+
+
+@pytest.mark.parametrize("kind", PAGES)
+def test_measured_axes_have_units_and_kinds_keep_their_colours(kind):
+    for spec in (each.get("chart", each) for each in specs(PAGES[kind]())):
+        for axis in (spec["layout"]["xaxis"], spec["layout"]["yaxis"]):
+            assert (
+                axis.get("showgrid") is False
+                or not axis["title"]["text"]
+                or axis["title"]["text"].endswith(")")
+            )
+        for trace in spec["data"]:
+            if trace.get("orientation") == "h":
+                assert trace["marker"]["color"] == palette.KINDS[trace["name"]]
+
+
+@pytest.mark.parametrize("vision", VISIONS)
+def test_any_two_kinds_differ_to_colour_blind_readers(vision):
+    def lab(colour):
+        linear = (np.array(list(bytes.fromhex(colour[1:]))) / 255) ** 2.2
+        x, y, z = np.cbrt(XYZ_OVER_WHITE @ np.clip(VISIONS[vision] @ linear, 0, 1))
+        return np.array([116 * y, 500 * (x - y), 200 * (y - z)])
+
+    pairs = combinations(map(lab, palette.KINDS.values()), 2)
+    assert min(np.linalg.norm(one - other) for one, other in pairs) > 10  # about 2.3 is just noticeable
+
+
+def test_the_waterfall_ends_at_the_whole_difference():
+    base, other = simulated(devices=2), simulated(devices=2, tp=2, global_batch=2, recompute="full")
+    bars = waterfall(base, other, "B")["data"][0]
+    assert bars["base"][1:-1] == close(np.cumsum(bars["y"][:-2]).tolist())
+    assert sum(bars["y"][:-1]) == close(bars["y"][-1])
+
+
+def test_the_front_is_what_nothing_beats():
+    rng = random.Random(0)
+    points = list({(rng.randrange(12), rng.randrange(12)) for _ in range(30)})
+    unbeaten = {p for p in points if not any(q != p and q[0] <= p[0] and q[1] <= p[1] for q in points)}
+    assert {points[index] for index in front(points)} == unbeaten
+
+
+def test_a_sweep_draws_quantities_at_their_true_places():
+    result = simulated().to_dict()
+    rows = [
+        {"settings": {"bandwidth": text}, "result": result} for text in ("1 TB/s", "400 Gb/s", "100 GB/s")
+    ]
+    assert specs(pages.sweep_page("", rows))[0]["data"][0]["x"] == [50e9, 100e9, 1e12]
+
+
+def test_studies_with_no_result_still_say_why():
+    refused = study_rows()[-1:]
+    assert "Points that cannot run" in pages.sweep_page("", refused)
+    assert "No layout fits" in pages.search_page("", refused)
+    assert "0 training runs" in pages.validate_page([])
+
+
+def test_a_notebook_gets_a_small_summary_with_no_script():
+    result = piped()
+    summary = result._repr_html_()
+    assert f"{result.mfu:.1%}" in summary
+    assert "&lt;/script&gt;&lt;b&gt;x" in summary
+    assert NAME not in summary
+    assert "<script" not in summary
+    assert len(summary) < 20_000
