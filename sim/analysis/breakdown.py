@@ -1,5 +1,6 @@
 """Where the step goes: each moment of each device is given to one kind of time."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -40,9 +41,9 @@ class Intervals(NamedTuple):
         return covered(other.end) - covered(other.start)
 
 
-def union(pairs: list[tuple[float, float]]) -> Intervals:
-    start, end = np.array(sorted(pairs)).reshape(-1, 2).T
-    end = np.maximum.accumulate(np.maximum(start, end))
+def union(starts: list[float], ends: list[float]) -> Intervals:
+    # Which start goes with which end makes no difference to the time that they cover.
+    start, end = np.sort(np.array(starts)), np.sort(np.array(ends))
     start[1:] = np.maximum(start[1:], end[:-1])
     return Intervals(start, end)
 
@@ -89,9 +90,8 @@ def _of_cohort(run: Run, cohort: int) -> Floats:
     seconds["host"] = waiting.length - beside.overlap(waiting)
     stream = run.plan.streams[cohort]
     done = max(stream.tail.end, beside.end[-1] if len(beside.end) else 0.0)
-    bubbles = union(
-        [(since.end, until.end) for since, until in stream.bubbles if until.end > since.end] + [(done, step)]
-    )
+    waits = [(since.end, until.end) for since, until in stream.bubbles if until.end > since.end]
+    bubbles = union([start for start, _ in waits] + [done], [end for _, end in waits] + [step])
     seconds["bubble"] = bubbles.length - beside.overlap(bubbles)
     seconds["imbalance"] = step - sum(seconds.values())
     values = np.array([*seconds.values(), own.length + beside.length - own.overlap(beside)])
@@ -103,16 +103,15 @@ def _add_background(
     seconds: dict[str, float], tasks: list[Task], own: Intervals, rest: Intervals
 ) -> Intervals:
     """Give each kind the time that it is in flight with nothing earlier in the ranking going on."""
-    by_kind: dict[str, list[tuple[float, float]]] = {}
-    for task in tasks:
-        assert task.transfer
-        by_kind.setdefault(task.transfer.kind, []).append((task.start, task.end))
-    so_far: list[tuple[float, float]] = []
-    beside, exposed = union([]), 0.0
+    kinds = [task.transfer.kind for task in tasks if task.transfer]
+    starts: list[float] = []
+    ends: list[float] = []
+    beside, exposed = union([], []), 0.0
     for kind in TRAFFIC:
-        if kind in by_kind:
-            so_far += by_kind[kind]
-            beside = union(so_far)
+        if mine := list(compress(tasks, map(kind.__eq__, kinds))):
+            starts += [task.start for task in mine]
+            ends += [task.end for task in mine]
+            beside = union(starts, ends)
             earlier, exposed = exposed, beside.length - own.overlap(beside) - rest.overlap(beside)
             seconds[kind] += exposed - earlier
     return beside

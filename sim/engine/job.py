@@ -6,34 +6,31 @@ from simpy import Environment, Event, Timeout
 
 
 class Job:
-    __slots__ = ("_alarm", "_done", "_due", "_env", "_timer", "rate")
+    """It may be started again once it has ended. Callers pass the time, which they have at hand."""
 
-    def __init__(self, env: Environment, work: float, rate: float, done: Callable[[], None]) -> None:
-        now = env.now
-        self._env, self._done, self.rate = env, done, rate
-        self._due = now + work / rate
-        self._arm(now)
+    __slots__ = ("_alarm", "_done", "_due", "_env", "rate", "timer")
 
-    def set_rate(self, rate: float) -> None:
-        now = self._env.now
-        self._due = now + (self._due - now) * self.rate / rate
+    def __init__(self, env: Environment, done: Callable[["Job", float], None]) -> None:
+        self._env, self._done = env, done
+        self.timer: Event | None = None  # None unless it is running
+
+    def start(self, now: float, work: float, rate: float = 1.0) -> None:
         self.rate = rate
-        if self._due < self._alarm:  # a later end is noticed when the old timer rings
-            self._arm(now)
-
-    def cancel(self) -> None:
-        self._timer: Event | None = None
-
-    def _arm(self, now: float) -> None:
-        self._alarm = due = self._due
-        self._timer = timer = Timeout(self._env, due - now if due > now else 0.0)
+        self._due = self._alarm = now + (delay := work / rate if work > 0 else 0.0)
+        self.timer = timer = Timeout(self._env, delay)
         timer.callbacks.append(self._ring)
 
+    def set_rate(self, now: float, rate: float) -> None:
+        left = (self._due - now) * self.rate
+        self._due, self.rate = now + left / rate, rate
+        if self._due < self._alarm:  # a later end is noticed when the old timer rings
+            self.start(now, left, rate)
+
     def _ring(self, event: Event) -> None:
-        if event is not self._timer:
-            return
-        if self._due > self._alarm:
-            self._arm(self._env.now)
-        else:
-            self._timer = None
-            self._done()
+        if event is self.timer:
+            now = self._alarm
+            if self._due > now:
+                self.start(now, (self._due - now) * self.rate, self.rate)
+            else:
+                self.timer = None
+                self._done(self, now)

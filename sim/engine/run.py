@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from simpy import Environment
@@ -29,19 +30,36 @@ def run(program: Program) -> Outcome:
     return _Engine(program).run()
 
 
-class _Engine:
-    def __init__(self, program: Program) -> None:
-        self._program, self._env, self._links = program, Environment(), Links()
-        self._cohorts = [Cohort(self._env, pieces, self._launch, self._finish) for pieces in program.cohorts]
+class _Reach(NamedTuple):
+    drags: list[Cohort]  # whose compute a transfer slows
+    visits: list[Cohort]  # these, and those whose own transfers share a link with it
+
+
+class _Reaches(dict[Transfer, _Reach]):
+    def __init__(self, cohorts: list[Cohort], program: Program) -> None:
+        self._cohorts = cohorts
         self._tenants: defaultdict[int, set[int]] = defaultdict(set)
-        self._disturbed: dict[Transfer, list[Cohort]] = {}
         for index, pieces in enumerate(program.cohorts):
             for transfer in filter(None, dict.fromkeys(pieces.transfers)):
                 for link in transfer.links:
                     self._tenants[link].add(index)
         # A coasting cohort's transfers are not seen, so cohorts that share a link never coast.
         for index in set().union(*(tenants for tenants in self._tenants.values() if len(tenants) > 1)):
-            self._cohorts[index].visitors += 1
+            cohorts[index].visitors += 1
+
+    def __missing__(self, transfer: Transfer) -> _Reach:
+        dragged = transfer.members if transfer.drag else ()
+        visited = set(dragged).union(*(self._tenants[link] for link in transfer.links))
+        self[transfer] = _Reach(*([self._cohorts[i] for i in sorted(each)] for each in (dragged, visited)))
+        return self[transfer]
+
+
+class _Engine:
+    def __init__(self, program: Program) -> None:
+        self._program, self._env, self._links = program, Environment(), Links()
+        self._cohorts = [Cohort(self._env, pieces, self._launch, self._finish) for pieces in program.cohorts]
+        self._in_flight: dict[Job, tuple[Transfer, Task | Callable[[float], None]]] = {}
+        self._reach = _Reaches(self._cohorts, program)
 
     def run(self) -> Outcome:
         tasks = self._program.tasks
@@ -53,24 +71,31 @@ class _Engine:
                 else:
                     earlier.followers.append(task)
         for task in [task for task in tasks if not task.after]:
-            self._start(task)
+            self._start(task, 0.0)
         self._env.run()
         if stuck := [task for task in tasks if task.end < 0]:
             raise DeadlockError(f"{len(stuck)} tasks can never run: {_who_waits(stuck[0])}")
         logs = [np.frombuffer(cohort.log).reshape(-1, len(LOG_COLUMNS)) for cohort in self._cohorts]
+        self._cohorts.clear()  # they and the engine hold each other, and their tables are large
+        self._reach.clear()
         return Outcome(max(task.end for task in tasks), logs)
 
-    def _start(self, task: Task) -> None:
-        task.start = self._env.now
+    def _start(self, task: Task, now: float) -> None:
+        task.start = now
         if task.cohort >= 0:
-            self._cohorts[task.cohort].run(task)
-        elif task.transfer:
-            self._visit(task, task.transfer)
+            self._cohorts[task.cohort].run(task, now)
+        elif transfer := task.transfer:
+            # A transfer that is no piece of a cohort's own stream visits the cohorts that it may slow.
+            for cohort in self._reach[transfer].visits:
+                cohort.visitors += 1
+                if cohort.coasting.timer:
+                    cohort.stop_coasting(now)
+            self._launch(now, transfer, task.seconds, task)
         else:
-            Job(self._env, task.seconds, 1.0, lambda: self._finish(task))
+            Job(self._env, lambda _, end: self._finish(task, end)).start(now, task.seconds)
 
-    def _finish(self, task: Task) -> None:
-        task.end = now = self._env.now
+    def _finish(self, task: Task, now: float) -> None:
+        task.end = now
         followers, task.followers = task.followers or (), None
         for follower in followers:
             if follower.loose and follower.after[0] is not task:
@@ -78,39 +103,32 @@ class _Engine:
                 follower.released_work = self._cohorts[follower.cohort].work_clock(now)
             follower.waiting -= 1
             if not follower.waiting:
-                self._start(follower)
+                self._start(follower, now)
 
-    def _visit(self, task: Task, transfer: Transfer) -> None:
-        """A transfer that is no piece of a cohort's own stream."""
-        disturbed = self._disturbed.get(transfer)
-        if disturbed is None:
-            indices = set(transfer.members if transfer.drag else ())
-            indices.update(*(self._tenants[link] for link in transfer.links))
-            disturbed = self._disturbed[transfer] = [self._cohorts[index] for index in sorted(indices)]
-        for cohort in disturbed:
-            cohort.disturb()
+    def _launch(
+        self, now: float, transfer: Transfer, seconds: float, owner: Task | Callable[[float], None]
+    ) -> None:
+        job = Job(self._env, self._land)
+        self._in_flight[job] = transfer, owner
+        job.start(now, seconds)
+        if transfer.links:
+            self._links.join(now, job, transfer)
+        for cohort in self._reach[transfer].drags:
+            cohort.drag(now, 1 - transfer.drag, +1)
 
-        def leave() -> None:
-            for cohort in disturbed:
+    def _land(self, job: Job, now: float) -> None:
+        transfer, owner = self._in_flight.pop(job)
+        drags, visits = self._reach[transfer]
+        if transfer.links:
+            self._links.leave(now, job, transfer)
+        for cohort in drags:
+            cohort.drag(now, 1 / (1 - transfer.drag), -1)
+        if isinstance(owner, Task):
+            for cohort in visits:
                 cohort.visitors -= 1
-            self._finish(task)
-
-        self._launch(transfer, task.seconds, leave)
-
-    def _launch(self, transfer: Transfer, seconds: float, done: Callable[[], None]) -> None:
-        def land() -> None:
-            self._links.leave(job, transfer)
-            self._drag(transfer, -1)
-            done()
-
-        job = Job(self._env, seconds, 1.0, land)
-        self._links.join(job, transfer)
-        self._drag(transfer, +1)
-
-    def _drag(self, transfer: Transfer, change: int) -> None:
-        if transfer.drag:
-            for member in transfer.members:
-                self._cohorts[member].drag(transfer.drag, change)
+            self._finish(owner, now)
+        else:
+            owner(now)
 
 
 def _who_waits(task: Task) -> str:

@@ -229,7 +229,7 @@ class Network:
         return [rank * OWNER_STRIDE + (fabric == "scale_out") * PORTS + port for port in (0, 1)]
 
     def _between(self, names: tuple[str, str]) -> list[int]:
-        ranks = [int(name) for name in names if name.isdigit() and int(name) < self.cluster.devices]
+        ranks = [int(name) for name in names if name.isdecimal() and int(name) < self.cluster.devices]
         links = []
         for tier, link in self._all_links(np.array(ranks) if ranks else None):
             if set(self.ends(link)) == set(names):
@@ -269,7 +269,7 @@ def tier_of(links: Ints) -> Ints:
 
 
 def _node(name: str) -> int | str:
-    return int(name) if name.isdigit() else name
+    return int(name) if name.isdecimal() else name
 
 
 def _number(tier: int, hops: Hops) -> Ints:

@@ -45,13 +45,13 @@ class Route:
         self._seconds = _matrix(messages.volume[pair], column, load, (volumes, len(self.links)))
         # Links that carry the same mix of sizes need be looked at only once.
         mix = np.random.default_rng(0).uniform(1, 2, volumes)
-        self._distinct = self._seconds[:, np.unique(mix @ self._seconds, return_index=True)[1]]
+        self._distinct = self._seconds[:, np.unique(mix @ self._seconds, return_index=True)[1]].T
         # Equal for links that carry the same when all sizes are equal.
         self.pattern = (np.ones(volumes) @ self._seconds).astype(np.float32).view(np.int32).astype(np.int64)
 
     def busiest(self, sizes: Floats) -> Floats:
         """[use] from [use, size]: seconds on the busiest link."""
-        result: Floats = (sizes @ self._distinct).max(axis=1, initial=0.0)
+        result: Floats = (self._distinct @ sizes.T).max(axis=0, initial=0.0)
         return result
 
     def seconds(self, sizes: Floats) -> Floats:

@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.hardware.paths import PathsFrom
+from sim.spec import limits
 from sim.spec.device import Fabric
+from sim.spec.errors import ScenarioError
 from sim.spec.rules import divisors
 
 Ints = NDArray[np.int64]
@@ -27,6 +29,14 @@ class Hops(NamedTuple):
     owner: Ints
     port: Ints
     share: Floats
+
+
+def check_hops(hops: int) -> None:
+    if hops > limits.HOPS:
+        raise ScenarioError(
+            f"layout: the messages of one collective cross {hops:,} links in all, past the limit of "
+            f"{limits.HOPS:,}; use a smaller ep or cp, more pipeline stages or fewer devices"
+        )
 
 
 class Tier(Protocol):
@@ -95,8 +105,10 @@ class Lattice:
 
     def route(self, source: Ints, target: Ints) -> Hops:
         displacement = self.displacement(source, target)
+        offsets, counts = np.unique(displacement, return_counts=True)
+        check_hops(counts @ [len(self._route_from_origin(offset)[0]) for offset in offsets.tolist()])
         parts = []
-        for offset in np.unique(displacement).tolist():
+        for offset in offsets.tolist():
             starts, ports, shares = self._route_from_origin(offset)
             pairs = np.flatnonzero(displacement == offset)
             owners = self._moved(source[pairs, None], starts).ravel()

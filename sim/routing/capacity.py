@@ -13,7 +13,7 @@ _NORMAL_EXCESS = _DENSITY - _Z * np.array([math.erfc(z / math.sqrt(2)) / 2 for z
 
 def capacity(tokens: int, top_k: int, experts: int, factor: float) -> int:
     """`tokens` are those of one sender in one micro-batch."""
-    return math.ceil(round(tokens * top_k / experts * factor, 9))
+    return max(1, math.ceil(round(tokens * top_k / experts * factor, 9)))
 
 
 def kept_of_random_rows(

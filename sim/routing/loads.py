@@ -53,6 +53,17 @@ class Loads:
     def layers_differ(self) -> bool:
         return self.routing.load != "balanced"
 
+    @property
+    def _nodes(self) -> int:
+        return max(1, self.senders // self.scenario.cluster.scale_up.size)
+
+    @property
+    def _keeps_groups_together(self) -> bool:
+        """A placement that scatters each group over all nodes gains nothing from the group limit."""
+        if plans_placement(self.scenario):
+            return self._nodes > 1 and (self.moe.groups or 1) % self._nodes == 0
+        return self.routing.placement != "round-robin"
+
     def of(self, layer: int, group: int = 0) -> LayerLoad:
         layer = min(layer, self._last_layer)  # an MTP layer takes the last one's loads
         shares, slots = self._plan(layer)
@@ -97,8 +108,7 @@ class Loads:
             slot_of = np.arange(self.moe.experts) if load.slots is None else np.argsort(load.slots)
             hits = [np.stack([reach.counted_hits(batch, slot_of, cut) for batch in ids]) for cut in cuts]
             return [self.tokens * self.replay.for_scenario(each) for each in hits]
-        # Round-robin placement scatters each group over all ranks, so the group limit no longer helps.
-        limited = self.moe.groups and self.routing.placement != "round-robin"
+        limited = self.moe.groups and self._keeps_groups_together
         groups = (self.moe.groups or 1, self.moe.top_groups or 1) if limited else (1, 1)
         chosen = load.sent.reshape(-1, load.sent.shape[2]) / self.tokens
         hits = reach.expected_hits(chosen, cuts, self.moe.top_k, *groups)
@@ -141,6 +151,5 @@ class Loads:
                 placement.round_robin(experts, layout.ep) if self.routing.placement == "round-robin" else None
             )
         expected = self.replay.history(layer) if self.replay else shares.reshape(-1, experts).mean(axis=0)
-        nodes = max(1, self.senders // self.scenario.cluster.scale_up.size)
         slots = experts + self.routing.redundant_experts
-        return placement.balanced(expected, slots, layout.ep, self.moe.groups or 1, nodes)
+        return placement.balanced(expected, slots, layout.ep, self.moe.groups or 1, self._nodes)

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ def expected_hits(
     log_miss = np.log1p(-np.minimum(chosen, 1 - 1e-7))
 
     def for_cut(starts: Starts) -> Floats:
-        sizes = np.diff(starts, append=slots).tolist()
+        sizes = [stop - start for start, stop in pairwise([*starts.tolist(), slots])]
         powers = np.array([_miss_power(slots, top_k, size, groups, top_groups) for size in sizes])
         hits: Floats = np.minimum(
             -np.expm1(_sums(log_miss, starts, sizes) * powers), _sums(chosen, starts, sizes)
@@ -79,9 +80,10 @@ def _avoid(population: int, marked: int, picks: int) -> float:
 def _groups_reached(experts: int, top_k: int, groups: int) -> list[float]:
     """With no limit, the chances that the top k lie in exactly 1, 2, ... groups."""
     width = experts // groups
+    within = [math.comb(j * width, top_k) for j in range(min(groups, top_k) + 1)]
 
     def ways(j: int) -> int:
-        return sum((-1) ** i * math.comb(j, i) * math.comb((j - i) * width, top_k) for i in range(j + 1))
+        return sum((-1) ** i * math.comb(j, i) * within[j - i] for i in range(j + 1))
 
     return [
         math.comb(groups, j) * ways(j) / math.comb(experts, top_k) for j in range(1, min(groups, top_k) + 1)

@@ -53,7 +53,8 @@ def drift_of(routing: Routing, experts: int, sequences: float) -> float:
 def drifted(shares: Floats, drift: float, top_k: int, seed: int, layer: int) -> Floats:
     """[position in the global batch modulo DRIFT_PERIOD, expert]."""
     field = generator(seed, _DRIFT, layer).standard_normal((DRIFT_PERIOD, shares.shape[1]), np.float32)
-    return capped_shares(shares * np.exp(drift * field), 1 / top_k)
+    field *= drift
+    return capped_shares(shares * np.exp(field, out=field), 1 / top_k)
 
 
 def capped_shares(weights: Floats, cap: float) -> Floats:
@@ -74,19 +75,23 @@ def sample_rows(
     """[micro-batch, expert]: whole rows that sum to tokens x top_k in every micro-batch."""
     draw = generator(seed, _NOISE, layer, group)
     experts, total = shares.shape[1], tokens * top_k
-    chosen = np.minimum(shares * top_k, 1.0)
+    expected = (shares * total).astype(np.float32)
     if total < FEW_ROWS * experts:
-        rows = draw.binomial(tokens, chosen, (batches, experts)) + 1e-3 * chosen
+        rows = (
+            draw.binomial(tokens, np.minimum(shares * top_k, 1), (batches, experts))
+            + 1e-3 * expected / tokens
+        )
     else:
-        rows = np.sqrt(tokens * chosen * (1 - chosen)) * draw.standard_normal((batches, experts), np.float32)
-        rows += tokens * chosen
+        rows = draw.standard_normal((batches, experts), np.float32)
+        rows *= np.sqrt(np.maximum(expected - expected**2 / tokens, 0))
+        rows += expected
         np.maximum(rows, 0, out=rows)
-    if rows.max() * total > tokens * rows.sum(axis=1).min():
-        rows = capped_shares(rows, 1 / top_k)
+    edges = np.cumsum(rows, axis=1, dtype=np.float64)
+    if float(rows.max()) * top_k > edges[:, -1].min():
+        edges = np.cumsum(capped_shares(rows.astype(np.float64), 1 / top_k), axis=1)
     # Rounding the running sum keeps the total exact.
-    edges = np.cumsum(rows, axis=1)
     edges *= total / edges[:, -1:]
-    np.rint(edges, out=edges)
-    rows[:, 0] = edges[:, 0]
-    np.subtract(edges[:, 1:], edges[:, :-1], out=rows[:, 1:])
-    return rows
+    whole: Floats = np.rint(edges, out=edges).copy()
+    whole.ravel()[1:] -= edges.ravel()[:-1]
+    whole[:, 0] = edges[:, 0]
+    return whole

@@ -26,6 +26,11 @@ def fold_replicas(scenario: Scenario, grid: RankGrid, network: Network) -> list[
         _, label = np.unique(mixed.view(f"V{mixed.shape[1] * 8}").ravel(), return_inverse=True)
         members = np.split(np.argsort(label, kind="stable"), np.cumsum(np.bincount(label))[:-1])
         classes = sorted(members, key=lambda each: each[0])
+    if (cohorts := len(classes) * scenario.layout.pp) > limits.COHORTS:
+        raise ScenarioError(
+            f"cluster.devices: {cohorts:,} groups of ranks would each be simulated, past the limit of "
+            f"{limits.COHORTS:,}; use routing.load: balanced or a trace, or fewer devices"
+        )
     if (passes := len(classes) * scenario.micro_batches * scenario.model.layers) > limits.LAYER_PASSES:
         raise ScenarioError(
             f"training.global_batch: {len(classes)} replicas that differ make {passes:,} layer passes, past "

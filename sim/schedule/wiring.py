@@ -12,7 +12,7 @@ from sim.hardware import collectives
 from sim.hardware.collectives import Messages
 from sim.hardware.network import OWNER_STRIDE, Network
 from sim.hardware.route import Route
-from sim.hardware.tiers import Floats, Ints
+from sim.hardware.tiers import Floats, Ints, check_hops
 from sim.spec.scenario import Scenario
 
 MEMORY_BOUND_SHARE = 0.25  # of a training pass's time; only that part feels a transfer's HBM traffic
@@ -28,6 +28,8 @@ class Shape(NamedTuple):
     by_sender: bool = False
 
     def messages(self, network: Network, groups: Ints) -> Messages:
+        if self.algorithm in ("dispatch", "combine", "all_to_all"):
+            check_hops(groups.size * groups.shape[2] * 2 * len(network.tiers))
         if self.algorithm in ("dispatch", "combine"):
             parts = None if self.parts is None else np.array(self.parts)
             sent = collectives.dispatch(network, groups, parts, self.by_sender)

@@ -4,9 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from sim.spec import limits
 from sim.spec.curves import Curves
 from sim.spec.section import AnyCase, Section
 from sim.spec.units import Bandwidth, Count, Factor, FlopRate, Power, Share, Size, SizeOrZero, Time
+
+FanOut = Annotated[Count, Field(le=limits.FAN_OUT)]
 
 
 class Fabric(Section):
@@ -23,7 +26,7 @@ class Fabric(Section):
 
 
 class ScaleUp(Fabric):
-    size: Count
+    size: Annotated[Count, Field(le=limits.DEVICES)]
     kind: Annotated[Literal["switch", "mesh", "torus"], AnyCase] = "switch"
     shape: tuple[Count, ...] | None = Field(None, description="A torus's sides; default: the squarest in 3D")
     in_switch_reduction: Factor = Field(1.0, description="How much faster a switch makes an all-reduce")
@@ -40,9 +43,9 @@ class ScaleUp(Fabric):
 
 class ScaleOut(Fabric):
     kind: Annotated[Literal["rail", "fat-tree"], AnyCase] = "rail"
-    nodes_per_leaf: Count | tuple[Count, ...] = Field(32, description="One count, or one for each leaf")
+    nodes_per_leaf: FanOut | tuple[FanOut, ...] = Field(32, description="One count, or one for each leaf")
     oversubscription: Annotated[float, Field(ge=1, le=1e6)] = 1.0
-    leaves_per_pod: Count | tuple[Count, ...] | None = Field(None, description="For a third tier")
+    leaves_per_pod: FanOut | tuple[FanOut, ...] | None = Field(None, description="For a third tier")
     pod_oversubscription: Annotated[float, Field(ge=1, le=1e6)] = 1.0
 
 

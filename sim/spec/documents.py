@@ -64,6 +64,8 @@ def parse(content: bytes | str, origin: str) -> Any:
         raise ScenarioError(f"{origin}: not text; save it as YAML or JSON in UTF-8") from None
     except ValueError as error:
         raise ScenarioError(f"{origin}: {error}") from None
+    except (KeyError, TypeError, IndexError):  # as PyYAML meets !!bool x
+        raise ScenarioError(f"{origin}: a value does not suit its !!tag; remove the tag") from None
 
 
 def _check_size(content: bytes | str) -> None:

@@ -2,12 +2,17 @@
 
 DEVICES = 4_194_304
 EXPERTS = 16_384
-EXPERT_GROUP = 4_096
+EXPERT_GROUP = 2_048
+ROUTER_GROUPS = 256
+FAN_OUT = 2**20  # nodes under a leaf, or leaves in a pod
 LAYERS = 4_096
 WIDTH = 2**24
 SEQUENCE_TOKENS = 2**27
 MICRO_BATCHES = 65_536
 LAYER_PASSES = 20_000_000  # layers x micro-batches x replicas that differ
+COHORTS = 32_768  # pipeline positions x replicas that differ
+EXPERT_LOADS = 10**8  # layers x micro-batches x experts, where they differ
+HOPS = 2**25  # links crossed by the messages of one collective
 SWEEP_POINTS = 100_000
 DOCUMENT_BYTES = 16 * 2**20
 DOCUMENT_VALUES = 1_000_000

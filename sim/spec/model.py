@@ -27,7 +27,7 @@ class Moe(Section):
     shared_hidden: CountOrZero = Field(0, description="All shared experts together")
     dense_layers: CountOrZero = Field(0, description="The leading layers that have a plain FFN")
     dense_at: tuple[CountOrZero, ...] = Field((), description="Further layers, from 0, with a plain FFN")
-    groups: Count | None = None
+    groups: Annotated[Count, Field(le=limits.ROUTER_GROUPS)] | None = None
     top_groups: Count | None = None
 
 

@@ -163,6 +163,13 @@ def _batch(scenario: Scenario) -> Faults:
     if scenario.micro_batches > most:
         message = f"{scenario.micro_batches} micro-batches a step are past the limit of {most}"
         yield "training.global_batch", f"{message}; it counts sequences, not tokens"
+    if (tokens := training.micro_batch * training.seq_len) > limits.SEQUENCE_TOKENS:
+        message = f"{tokens:,} tokens in a micro-batch are past the limit of {limits.SEQUENCE_TOKENS:,}"
+        yield "training.micro_batch", f"{message}; it counts sequences, not tokens"
+    slots = scenario.local_experts * scenario.layout.ep * (scenario.routing.load != "balanced")
+    if (loads := slots * scenario.model.layers * scenario.micro_batches) > limits.EXPERT_LOADS:
+        message = f"{loads:,} expert loads a step are past the limit of {limits.EXPERT_LOADS:,}"
+        yield "training.global_batch", f"{message}; use routing.load: balanced, or a smaller batch"
 
 
 def _stages(scenario: Scenario) -> Faults:

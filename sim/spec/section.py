@@ -1,8 +1,9 @@
 """What every section of a scenario has in common."""
 
+from collections.abc import Callable
 from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator, model_validator
 
 from sim.spec.errors import suggestion
 
@@ -23,6 +24,14 @@ class Section(BaseModel):
                 raise ValueError(f"unknown key '{key}'; {suggestion(str(key), fields)}")
         # A null stands for the default, so that an override can take a setting back.
         return cls.with_defaults({key: value for key, value in data.items() if value is not None})
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _no_switch_for_a_number(cls, written: object, read: Callable[[object], object]) -> object:
+        value = read(written)
+        if isinstance(written, bool) and isinstance(value, float):
+            raise ValueError(f"expected a number, not '{str(written).lower()}'")
+        return value
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:

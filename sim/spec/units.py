@@ -88,7 +88,7 @@ def _with_unit(dimension: Dimension) -> Any:
 
 _COUNT_SCHEMA = WithJsonSchema({"type": ["number", "string"], "description": "4096, 1e12 or 14.8T"})
 
-Size = Annotated[float, Field(gt=0), *_with_unit(SIZE)]
+Size = Annotated[float, Field(ge=1), *_with_unit(SIZE)]
 SizeOrZero = Annotated[float, Field(ge=0), *_with_unit(SIZE)]
 Bandwidth = Annotated[float, Field(ge=1), *_with_unit(BANDWIDTH)]
 FlopRate = Annotated[float, Field(ge=1), *_with_unit(FLOP_RATE)]
@@ -96,5 +96,5 @@ Time = Annotated[float, Field(ge=0, le=1e6), *_with_unit(TIME)]
 Power = Annotated[float, Field(gt=0), *_with_unit(POWER)]
 Count = Annotated[int, Field(gt=0, le=10**18), BeforeValidator(parse_count), _COUNT_SCHEMA]
 CountOrZero = Annotated[int, Field(ge=0, le=10**18), BeforeValidator(parse_count), _COUNT_SCHEMA]
-Share = Annotated[float, Field(gt=0, le=1)]
-Factor = Annotated[float, Field(gt=0, le=1e6)]
+Share = Annotated[float, Field(ge=1e-6, le=1)]
+Factor = Annotated[float, Field(ge=1e-6, le=1e6)]

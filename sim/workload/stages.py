@@ -67,8 +67,8 @@ def boundary_bytes(scenario: Scenario) -> float:
 def ends_apart(scenario: Scenario) -> bool:
     """Whether the last stage is on another rank than the embedding, and needs a copy to use it."""
     if order := scenario.inputs.order:
-        last = f"{scenario.layout.stages - 1}F0"
-        return not any({"0F0", last} <= set("&".join(row).split("&")) for row in order)
+        ends = {"0", str(scenario.layout.stages - 1)}
+        return not any(ends <= {cell.partition("F")[0] for cell in row} for row in order)
     return scenario.layout.pp > 1 and scenario.layout.schedule not in ("zb-v", "dualpipe-v", "dualpipe")
 
 
