@@ -132,6 +132,7 @@ def test_only_the_commonest_software_is_fitted(tmp_path):
     ("text", "message"),
     [
         ("hello", "not runs as JSON lines"),
+        ("elapsed time per iteration (ms): 5.0", "no arguments block"),
         ("m,n,k,time_us\n64,64,64,9", "--set cluster.device=NAME"),
         ('{"scenario": "llama-3-8b", "measured": {"oom": true}}', "nothing to fit"),
     ],

@@ -15,8 +15,8 @@ from sim.formats.tables import read_table
 from sim.spec import presets
 from sim.spec.errors import ScenarioError
 
-_RUNS = re.compile(r"\A[\s\[]*\{")
-_COLLECTIVES = re.compile(r"busbw|^[^,;\n]*\d +[a-z]\w* +(?:sum|none) +-?\d", re.MULTILINE)
+_RUNS = re.compile(r'\A[\s\[]*\{|"scenario"\s*:', re.IGNORECASE)
+_COLLECTIVES = re.compile(r"\d +[a-z]\w* +(?:sum|none) +-?\d")
 _KERNELS = re.compile(r"dtype|time|seq.len|\bm\W+n\W+k\b", re.IGNORECASE)
 
 
@@ -32,9 +32,11 @@ def read_evidence(paths: Iterable[Path]) -> Evidence:
     evidence = Evidence()
     for path in dict.fromkeys(paths):
         text, named = read_text(path, LOG_BYTES), None
-        if _RUNS.match(text) or is_log(text):
+        if _RUNS.search(text[:100_000]) or is_log(text):
             evidence.runs += read_runs(path)
             continue
+        if "elapsed time per iteration" in text:
+            raise ScenarioError(f"{path}: no arguments block; give the log of rank 0 from its first line")
         if _COLLECTIVES.search(text[:100_000]) or "busbw" in text:
             evidence.collectives[path] = read_nccl_tests(path)
             named = evidence.collectives[path].device

@@ -13,8 +13,8 @@ from sim.spec.units import SIZE, TIME
 from sim.study.fitting import Array, Constant, Fit, fit_constants
 
 # Priors, in natural logarithms: hosts differ severalfold between sites, and kernels by a few tens of percent.
-_HOST_SPREAD, _SHARE_SPREAD, _NETWORK_SPREAD, _KERNEL_SPREAD = 0.6, 0.4, 0.4, 0.15
-_NOISE = 0.02  # a repeat of a run differs by about half of this
+_HOST_SPREAD, _SHARE_SPREAD, _NETWORK_SPREAD, _KERNEL_SPREAD = 0.8, 0.4, 0.4, 0.15
+_NOISE = 0.03  # a repeat of a run differs by 1%; the rest is what the simulator leaves out
 _WIDEST = 20.0  # times the present value, either way
 _STEP = 0.05  # wide enough to see past the corners in a step time
 _MOST_ROUNDS = 8
