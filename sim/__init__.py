@@ -12,8 +12,12 @@ if TYPE_CHECKING:
     from sim.spec.errors import ScenarioError as ScenarioError
     from sim.spec.scenario import Scenario as Scenario
     from sim.study.calibrate import calibrate as calibrate
+    from sim.study.compare import compare as compare
     from sim.study.explain import explain as explain
     from sim.study.remedies import remedies as remedies
+    from sim.study.search import search as search
+    from sim.study.solve import solve as solve
+    from sim.study.sweep import sweep as sweep
     from sim.study.validate import validate as validate
 
 # Each name is imported on first use, so that a command pays only for the libraries it needs.
@@ -24,6 +28,10 @@ _HOMES = {
     "validate": "sim.study.validate",
     "calibrate": "sim.study.calibrate",
     "remedies": "sim.study.remedies",
+    "compare": "sim.study.compare",
+    "sweep": "sim.study.sweep",
+    "search": "sim.study.search",
+    "solve": "sim.study.solve",
     "Result": "sim.analysis.result",
     "save_trace": "sim.formats.traces",
     "write_trace": "sim.formats.traces",

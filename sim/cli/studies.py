@@ -1,3 +1,227 @@
-from sim.cli.options import Commands
+"""`compare`, `sweep`, `search` and `solve`."""
 
-COMMANDS: Commands = {}
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from sim.cli.options import (
+    AsJson,
+    Commands,
+    Html,
+    Out,
+    Profile,
+    ScenarioName,
+    Sets,
+    check_outputs,
+    overrides,
+    print_json,
+    scenario_from,
+    split_setting,
+)
+from sim.spec.errors import ScenarioError
+
+if TYPE_CHECKING:
+    from sim.loading import Source
+    from sim.study.grid import Progress
+
+Vary = Annotated[
+    list[str] | None, Option(metavar="KEY=A,B,C", help="The values to try for a key. Repeatable.")
+]
+Jobs = Annotated[int | None, Option(metavar="N", help="Local processes. Default: one for each core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Simulate on this Dask cluster instead.")]
+INTERRUPTED = 130
+
+
+def compare(
+    scenarios: Annotated[list[str], Argument(metavar="SCENARIO...", help="The first is the baseline.")],
+    best_layout: Annotated[
+        bool, Option("--best-layout", help="Give each its own best layout first.")
+    ] = False,
+    vary: Vary = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    html: Html = None,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Scenarios side by side, with the difference accounted for."""
+    from sim.formats.output import write_text
+    from sim.report.compare_summary import print_comparison
+    from sim.report.terminal import console
+    from sim.study import compare as study
+
+    check_outputs([html], [*scenarios, profile])
+    sources = [(_source if best_layout else scenario_from)(name, sets, profile) for name in scenarios]
+    with _watched("layouts simulated") as progress:
+        comparison = study.compare(
+            sources,
+            best_layout=best_layout,
+            vary=_varied(vary),
+            jobs=jobs,
+            scheduler=scheduler,
+            progress=progress,
+        )
+    if html:
+        from sim.report.pages import compare_page
+
+        write_text(html, compare_page(comparison.results))
+    if as_json:
+        print_json(comparison.to_dicts())
+    else:
+        print_comparison(console(), comparison)
+
+
+def sweep(
+    scenario: ScenarioName,
+    vary: Vary = None,
+    out: Out = None,
+    html: Html = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """The grid of what-ifs. If it is stopped, the same command goes on from there."""
+    from sim.formats.output import write_text
+    from sim.report.study_summary import print_sweep
+    from sim.report.terminal import console
+    from sim.study.sweep import sweep_rows
+    from sim.study.workers import Workers
+
+    check_outputs([out, html], [scenario, profile])
+    source, journal = _source(scenario, sets, profile), _journal(scenario, vary, sets, profile)
+    with _watched("points", "; the same command goes on from here") as progress:
+        rows = sweep_rows(source, _varied(vary), Workers(jobs, scheduler), out, progress, journal)
+    if html:
+        from sim.report.pages import sweep_page
+
+        write_text(html, sweep_page(_name(rows, scenario), rows))
+    if as_json:
+        print_json(rows)
+    else:
+        print_sweep(console(), rows)
+
+
+def search(
+    scenario: ScenarioName,
+    vary: Vary = None,
+    top: Annotated[int, Option(metavar="N", help="How many layouts to give.")] = 5,
+    exhaustive: Annotated[bool, Option("--exhaustive", help="Simulate every valid layout.")] = False,
+    front: Annotated[bool, Option("--front", help="Complete the front of time against memory.")] = False,
+    out: Out = None,
+    html: Html = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """The fastest layouts that fit. Each --vary replaces the default choices for its key."""
+    from sim.formats.output import write_csv, write_text
+    from sim.report.study_summary import print_findings
+    from sim.report.terminal import console
+    from sim.study.rows import flatten
+    from sim.study.search import find_layouts
+    from sim.study.workers import Workers
+
+    check_outputs([out, html], [scenario, profile])
+    source = _source(scenario, sets, profile)
+    with _watched("layouts simulated") as progress, Workers(jobs, scheduler) as workers:
+        found = find_layouts(source, _varied(vary), workers, top, exhaustive, front, progress)
+    if out:
+        write_csv(out, map(flatten, found.best))
+    if html:
+        from sim.report.pages import search_page
+
+        rows = [found.nearest_miss] if found.nearest_miss else found.best
+        rows = [*rows, *(row for row in found.front if row not in rows)]
+        write_text(html, search_page(_name(rows, scenario), rows))
+    if as_json:
+        print_json(found.to_dict())
+    else:
+        print_findings(console(), found)
+
+
+def solve(
+    scenario: ScenarioName,
+    key: Annotated[str, Option("--for", metavar="KEY", help="Such as cluster.device.memory_bandwidth.")],
+    match: Annotated[str | None, Option(metavar="SCENARIO", help="Reach this one's tokens a second.")] = None,
+    target: Annotated[str | None, Option(metavar="FIGURE=VALUE", help="Reach this, as in mfu=0.4.")] = None,
+    match_sets: Annotated[
+        list[str] | None, Option("--match-set", metavar="KEY=VALUE", help="As --set, for the one to match.")
+    ] = None,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """How much of KEY is enough?"""
+    from sim.report.study_summary import print_solution
+    from sim.report.terminal import console
+    from sim.study import solve as study
+
+    if match_sets and not match:
+        raise ScenarioError("--match-set changes the scenario of --match; give that too, or use --set")
+    if target and "=" not in target:
+        raise ScenarioError(f"--target {target}: expected FIGURE=VALUE, as in --target mfu=0.4")
+    goal = dict([split_setting(target, "--target")]) if target else None
+    own = scenario_from(scenario, sets, profile)
+    rival = scenario_from(match, match_sets, profile) if match else None
+    with _watched("values tried") as progress:
+        solution = study.solve(own, key, match=rival, target=goal, progress=progress)
+    if as_json:
+        print_json(solution.to_dict())
+    else:
+        print_solution(console(), solution)
+
+
+def _source(name: str, sets: list[str] | None, profile: Path | None) -> "Source":
+    from sim.study.grid import loaded_if_valid
+
+    return loaded_if_valid(name, overrides(sets), profile)
+
+
+def _varied(vary: list[str] | None) -> dict[str, str]:
+    """A key that is named again gains values."""
+    texts: dict[str, list[str]] = {}
+    for key, values in (split_setting(text, "--vary") for text in vary or ()):
+        texts.setdefault(key.lower(), []).append(values)
+    return {key: ",".join(values) for key, values in texts.items()}
+
+
+def _name(rows: list[dict[str, Any]], fallback: str) -> str:
+    return next((row["result"]["name"] for row in rows if "result" in row), fallback)
+
+
+def _journal(*command: object) -> Path | None:
+    """Where a sweep without --out keeps its rows until it has finished."""
+    from sim.study.journal import digest
+
+    with suppress(OSError, RuntimeError):  # with no home to write in, it only cannot go on after a stop
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stepsim"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder / f"sweep-{digest([Path.cwd(), command])[:16]}.unfinished"
+    return None
+
+
+@contextmanager
+def _watched(things: str, after_a_stop: str = "") -> Iterator["Progress"]:
+    from sim.report.progress import progress_bar
+    from sim.study.workers import WorkersLostError
+
+    try:
+        with progress_bar(things) as progress:
+            yield progress
+    except (KeyboardInterrupt, WorkersLostError) as stop:
+        print(f"stepsim: {str(stop) or 'stopped'}{after_a_stop}", file=sys.stderr)
+        raise Exit(INTERRUPTED if isinstance(stop, KeyboardInterrupt) else 1) from None
+
+
+COMMANDS: Commands = {"compare": compare, "sweep": sweep, "search": search, "solve": solve}

@@ -1,0 +1,46 @@
+"""A study's progress, on standard error."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import Progress as Bar
+
+from sim.report.terminal import console
+from sim.study.grid import Progress
+
+LOG_EVERY_S = 5.0
+
+
+@contextmanager
+def progress_bar(things: str) -> Iterator[Progress]:
+    """A bar on a terminal; in a log, a line now and then."""
+    errors = console(stderr=True)
+    columns = (
+        TextColumn(things),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+    )
+    # No thread redraws it, as workers are forked meanwhile.
+    bar = Bar(*columns, console=errors, auto_refresh=False, transient=True, redirect_stdout=False)
+    task, pause = bar.add_task(things, total=None), 0.1 if errors.is_terminal else LOG_EVERY_S
+    due = time.monotonic() + pause
+
+    def show(done: int, total: int) -> None:
+        nonlocal due
+        bar.update(task, completed=done, total=total or None)
+        if time.monotonic() >= due:
+            due = time.monotonic() + pause
+            if errors.is_terminal:
+                bar.refresh()
+            else:
+                errors.print(f"{things}: {done:,}" + f" of {total:,}" * bool(total))
+
+    if not errors.is_terminal:
+        yield show
+        return
+    with bar:
+        yield show

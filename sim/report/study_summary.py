@@ -1,0 +1,114 @@
+"""A sweep, a search and a solution, for the terminal."""
+
+import shlex
+
+from rich.console import Console
+
+from sim.report import numbers
+from sim.report.terminal import table
+from sim.study.grid import Settings
+from sim.study.rows import Row, as_text
+from sim.study.search import Findings
+from sim.study.solve import Solution
+
+MOST_ROWS = 200
+FIGURES = ("step", "MFU", "comm", "memory")
+_USUAL = {"layout.vpp": 1, "training.recompute": "none"} | {
+    f"layout.{axis}": 1 for axis in ("tp", "cp", "ep", "etp", "pp")
+}
+_IMPLIED = ("layout.sequence_parallel", "layout.schedule_file", "layout.partition_activations")
+
+
+def print_sweep(out: Console, rows: list[Row]) -> None:
+    keys, scaling = list(rows[0]["settings"]), any("scaling_efficiency" in row for row in rows)
+    fastest = max(
+        (row for row in rows if _fits(row)), key=lambda row: row["result"]["tokens_per_s"], default=None
+    )
+
+    def cells(row: Row) -> list[str]:
+        values = [as_text(value) for value in row["settings"].values()]
+        if "error" in row:
+            return [*values, "invalid"]
+        efficiency = [numbers.percent(row["scaling_efficiency"])] if scaling else []
+        remark = "most tokens/s" if row is fastest else "" if _fits(row) else "does not fit"
+        return [*values, *_figures(row), numbers.scaled(row["result"]["tokens_per_s"]), *efficiency, remark]
+
+    headers = [*keys, *FIGURES, "tokens/s", *["scaling"] * scaling, ""]
+    out.print(table(headers, map(cells, rows[:MOST_ROWS]), left=len(keys)))
+    if len(rows) > MOST_ROWS:
+        out.print(f"... and {len(rows) - MOST_ROWS:,} more rows, which --out and --json give")
+    for row in (row for row in rows[:MOST_ROWS] if "error" in row):
+        out.print(f"Invalid: {_pairs(row['settings'])}: {row['error']}")
+
+
+def print_findings(out: Console, found: Findings) -> None:
+    out.print(f"{found.considered:,} valid layouts; {found.simulated:,} simulated.\n")
+    if miss := found.nearest_miss:
+        _print_miss(out, miss)
+        return
+    _print_layouts(out, "The fastest that fit", found.best)
+    among = "" if found.front_is_complete else ", among those simulated (--front completes it)"
+    _print_layouts(out, f"Time against memory{among}", found.front)
+    out.print("To run the fastest, add", style="bold")
+    out.print(as_options(found.best[0]["settings"]), soft_wrap=True)
+
+
+def print_solution(out: Console, solution: Solution) -> None:
+    result = solution.result
+    out.print(solution.verdict, style="bold" if solution.value is not None else "bold red")
+    figures = _figures({"result": result.to_dict()})
+    out.print("There: " + ", ".join(map(" ".join, zip(FIGURES, figures, strict=True))) + ".")
+    for warning in result.warnings:
+        out.print(f"Warning: {warning}", style="bold red")
+
+
+def as_options(settings: Settings) -> str:
+    return " ".join(f"--set {shlex.quote(f'{key}={as_text(value)}')}" for key, value in settings.items())
+
+
+def _print_layouts(out: Console, title: str, rows: list[Row]) -> None:
+    out.print(title, style="bold")
+    cells = ([_layout(row["settings"]), *_figures(row)] for row in rows)
+    listing = table(["layout", *FIGURES], cells)
+    for column in listing.columns[1:]:
+        column.no_wrap = True
+    out.print(listing, "")
+
+
+def _print_miss(out: Console, miss: Row) -> None:
+    memory = miss["result"]["memory"]
+    out.print("No layout fits in memory.\n", style="bold red")
+    _print_layouts(out, "The nearest miss", [miss])
+    needs = f"It needs {numbers.gib(memory['reserved_bytes'])} of {numbers.gib(memory['capacity_bytes'])}"
+    parts = ("weights", "gradients", "optimizer", "activations", "buffers")
+    largest = max(parts, key=lambda part: memory[f"{part}_bytes"])
+    out.print(
+        f"{needs}, with {numbers.gib(memory[f'{largest}_bytes'])} in {largest}. Any of these makes it fit:"
+    )
+    for remedy in miss["remedies"]:
+        out.print(f"  {as_options(remedy)}")
+
+
+def _layout(settings: Settings) -> str:
+    shown = {
+        key.removeprefix("layout.").removeprefix("training."): value
+        for key, value in settings.items()
+        if value is not None and value != _USUAL.get(key) and key not in _IMPLIED
+    }
+    if "stage_layers" in shown:
+        shown["stage_layers"] = "uneven" if len(shown["stage_layers"]) > 8 else shown["stage_layers"]
+    return ", ".join(f"{key} {as_text(value)}".replace('"', "") for key, value in shown.items())
+
+
+def _pairs(settings: Settings) -> str:
+    return ", ".join(f"{key}={as_text(value)}" for key, value in settings.items())
+
+
+def _fits(row: Row) -> bool:
+    return "result" in row and row["result"]["memory"]["fits"]
+
+
+def _figures(row: Row) -> list[str]:
+    result = row["result"]
+    shares = map(numbers.percent, (result["mfu"], result["comm_share"]))
+    return [numbers.seconds(result["step_time_s"]), *shares, numbers.gib(result["memory"]["peak_bytes"])]

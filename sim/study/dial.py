@@ -1,0 +1,83 @@
+"""One numeric key of a scenario, which can be turned."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from sim.loading import load
+from sim.spec.errors import ScenarioError, suggestion
+from sim.spec.rules import divisors
+from sim.spec.scenario import Scenario
+from sim.spec.units import DIMENSIONS, Dimension
+
+NEIGHBOURS = 4096  # whole numbers tried on each side of one that the rules refuse
+
+
+class Dial:
+    def __init__(self, scenario: Scenario, key: str) -> None:
+        self._scenario, self.key = scenario, key
+        written = _look_up(scenario, key)
+        self._dimension = _dimension_of(written)
+        if not self._dimension and (isinstance(written, bool) or not isinstance(written, int | float)):
+            inside = (
+                f"one of {', '.join(written)} in it" if isinstance(written, dict) else "a number, or sweep it"
+            )
+            raise ScenarioError(f"{key}: is no number to solve for; name {inside}")
+        self.whole = isinstance(written, int)
+        self.start: float = self._dimension.parse(written) if self._dimension else written
+        if not self.start and not self.whole:
+            raise ScenarioError(f"{key}: is 0, which gives no scale; --set it to a value to start from")
+
+    def at(self, value: float) -> Scenario:
+        return load(self._scenario, {self.key: self._dimension.write(value) if self._dimension else value})
+
+    def show(self, value: float) -> str:
+        if not self._dimension:
+            return f"{value:,}" if self.whole else f"{value:.5g}"
+        sizes = {unit: self._dimension.parse(f"1 {unit}") for unit in self._dimension.shown}
+        unit = max((unit for unit in sizes if sizes[unit] <= value), key=sizes.__getitem__, default=None)
+        unit = unit or min(sizes, key=sizes.__getitem__)
+        return f"{value / sizes[unit]:.5g} {unit}"
+
+    def rounded(self, value: float) -> float:
+        return round(value) if self.whole else float(f"{value:.5g}")
+
+    def every_value(self) -> list[int] | None:
+        """In rising order, for a count that must divide another and so has few values."""
+        scenario = self._scenario
+        if self.key == "training.micro_batch":
+            return divisors(scenario.training.global_batch // scenario.dp)
+        if self.key == "cluster.devices":
+            replica = scenario.cluster.devices // scenario.dp
+            return [replica * dp for dp in divisors(scenario.training.global_batch)]
+        if self.key.startswith("layout."):
+            return sorted({*range(scenario.model.layers + 1), *divisors(scenario.cluster.devices)})
+        return None
+
+    def between(self, one: float, other: float) -> Iterator[float]:
+        """Values strictly between two, from the middle outwards."""
+        low, high = sorted((one, other))
+        middle = self.rounded((low + high) / 2 if self.whole else math.sqrt(low * high))
+        for distance in range(NEIGHBOURS if self.whole else 1):
+            yield from (value for value in (middle - distance, middle + distance) if low < value < high)
+
+
+def _look_up(scenario: Scenario, key: str) -> Any:
+    found: Any = scenario.model_dump(mode="json")
+    for part in key.split("."):
+        if not isinstance(found, dict) or part not in found:
+            way_out = suggestion(part, found) if isinstance(found, dict) and found else "--set it first"
+            raise ScenarioError(f"{key}: the scenario has no '{part}'; {way_out}")
+        found = found[part]
+    if found is None:
+        raise ScenarioError(f"{key}: has no value in this scenario; --set it to one to start from")
+    return found
+
+
+def _dimension_of(written: object) -> Dimension | None:
+    for dimension in DIMENSIONS:
+        with suppress(ValueError):
+            dimension.parse(written)
+            return dimension
+    return None

@@ -1,0 +1,266 @@
+"""Floors on the time and memory of many kits at once. They rank and prune, and are never reported.
+
+A position cannot start before the stages ahead of it have run one forward pass, runs its own passes one after
+another, and leaves a backward pass for those stages to finish.
+"""
+
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.analysis.memory import fits
+from sim.hardware.tiers import Floats, Ints
+from sim.schedule.orders import Pipeline
+from sim.study.search_meter import (
+    BRIEF,
+    COMPUTE,
+    COVER,
+    EXCESS,
+    EXCHANGES,
+    PARAMETERS,
+    SAVED,
+    WAITS,
+    ExpertKit,
+    Meter,
+)
+from sim.study.search_position import Rehearsal, actions_by_form
+from sim.study.search_shape import STEADY_AFTER, Shape, shape_of
+from sim.study.search_space import Chain, Kit, Space
+from sim.study.search_split import balanced_split, stage_of_items
+
+REHEARSALS = 128  # kept at a time
+
+
+class Screen:
+    """A space's kits as columns of numbers."""
+
+    def __init__(self, space: Space) -> None:
+        self.space, self.meter = space, Meter(space)
+        self.zeros = np.array(space.choices["zero"])[:, None, None]  # arrays are [zero, kit, position]
+        self.tp, self.cp, self.ep, self.etp, self.micro_batch = np.array(
+            [(*k[:4], k.micro_batch) for k in space.kits]
+        ).T
+        shards = np.where([kit.sequence_parallel is False for kit in space.kits], 1, self.tp)
+        self.tokens = self.micro_batch * space.base.training.seq_len // (self.cp * shards)
+        self.dense_kits, self.dense_of = _distinct([kit._replace(ep=1, etp=1) for kit in space.kits])
+        self.expert_kits = [
+            ExpertKit(tokens, kit.ep, kit.etp, kit.recompute)
+            for tokens, kit in zip(self.tokens.tolist(), space.kits, strict=True)
+        ]
+        self._costs = self.meter.nominal()
+        self.rehearsal = lru_cache(maxsize=REHEARSALS)(self._rehearsal)
+        self.gradient_rates = cache(self.meter.gradient_rates)
+
+    def _rehearsal(self, kit: Kit) -> Rehearsal:
+        return Rehearsal(self.meter, kit, self.meter.probe(self.space.variant(kit, Chain())))
+
+    def racks(self, chain: Chain, kits: Ints) -> Iterator["Rack"]:
+        """The kits, sorted by how their order starts, on each split of the layers that is worth trying."""
+        base = self.space.base
+        scenario = self.space.variant(Kit(), chain)
+        shared = self.tp[kits] * self.cp[kits] * chain.pp
+        batches = base.training.global_batch * shared // (base.cluster.devices * self.micro_batch[kits])
+        paired = (self.ep[kits] > 1) & base.overlaps("ep")
+        starts = np.minimum(batches, STEADY_AFTER * chain.pp) * 2 + paired
+        splits = [chain.stage_layers]
+        for index, start in enumerate(np.unique(starts).tolist()):
+            pipeline = Pipeline(chain.pp, start // 2, chain.vpp, bool(start % 2))
+            shape = shape_of(chain.schedule, pipeline, scenario.layout.stages)
+            if not index and not self.space.splits_are_given:
+                balanced = balanced_split(self._costs, shape.holds.argmax(axis=1), scenario.stage_layers)
+                splits += [balanced] * (balanced != scenario.stage_layers)
+            woven = shape.pairs and pipeline.paired
+            for split in splits:
+                placing = _placing(shape, split or scenario.stage_layers)
+                chosen = starts == start
+                yield Rack(
+                    self, chain._replace(stage_layers=split), placing, woven, kits[chosen], batches[chosen]
+                )
+
+
+class _Placing(NamedTuple):
+    """Arrays are [item, position]."""
+
+    split: tuple[int, ...]
+    held: Floats
+    visits: Floats  # for each micro-batch
+    ahead: Floats  # in a stage before the position's first
+    live: Floats
+    running: Floats
+    leading: Floats
+    drains: bool
+
+
+def _placing(shape: Shape, split: tuple[int, ...]) -> _Placing:
+    stage = stage_of_items(split)
+    held, last = shape.holds[stage], np.diff(stage, append=len(split)) > 0
+    return _Placing(
+        split,
+        held,
+        visits=held / held.sum(axis=1, keepdims=True),
+        ahead=(stage[:, None] < shape.holds.argmax(axis=0)) * 1.0,
+        live=shape.live[stage],
+        running=(stage[:, None] == shape.running) * last[:, None] * 1.0,
+        leading=shape.leading[stage],
+        drains=shape.drains,
+    )
+
+
+class Rack:
+    """Kits that share a chain and the start of its order. `rows` pick among them."""
+
+    def __init__(
+        self, screen: Screen, chain: Chain, placing: _Placing, woven: bool, kits: Ints, batches: Ints
+    ) -> None:
+        self.screen, self.chain, self.kits = screen, chain, kits
+        self._placing, self._woven, self._batches = placing, woven, batches
+        self._base, self._meter = screen.space.base, screen.meter
+        # The meter times transfers at the first position; others count only if they lie alike in their nodes.
+        up, width = self._base.cluster.scale_up, self._base.cluster.devices // chain.pp
+        alike = (np.arange(chain.pp) * width % up.size == 0) | (up.size % width == 0 and up.kind != "torus")
+        self._fastest = min([1.0, *self._base.cluster.slow_devices.values()])
+        self._wired = alike * float(self._meter.knows_links)
+
+    def kit(self, row: int) -> Kit:
+        return self.screen.space.kits[self.kits.item(row)]
+
+    def memory(self, rows: Ints) -> Floats:
+        """[zero, row, position]: allocated bytes."""
+        screen, placing, training, kits = self.screen, self._placing, self._base.training, self.kits[rows]
+        dense = self._dense(rows, 1)
+        each = np.array([self._meter.for_each_token(*screen.expert_kits[kit][2:]) for kit in kits.tolist()]).T
+        moe = self._meter.moe_layers
+        ends_in_moe = np.append(moe[:-1], 0)
+        for_token = np.outer(each[SAVED], moe @ placing.live) + np.outer(
+            each[BRIEF], ends_in_moe @ placing.running
+        )
+        activations = (
+            dense[SAVED] @ placing.live
+            + dense[BRIEF] @ placing.running
+            + screen.tokens[kits, None] * for_token
+        )
+        held, width = self._parameters(rows), self._base.cluster.devices // self.chain.pp
+        whole = held[0] + held[1]
+        shard = (held[0] * screen.tp[kits, None] + held[1] * (screen.ep * screen.etp)[kits, None]) / width
+        states = ((1, training.optimizer_bytes), (2, training.gradient_bytes), (3, training.element_bytes))
+        total: Floats = activations + sum(
+            np.where(screen.zeros >= zero, shard, whole) * size for zero, size in states
+        )
+        return total
+
+    def fitting(self, allocated: Floats) -> Floats:
+        return np.asarray(fits(self._base, allocated * (1 - 1e-9)))  # type: ignore[arg-type]
+
+    def time(self, rows: Ints, drawn: Ints | None = None) -> Floats:
+        """[zero, row, position]. For one row, the layers at the `drawn` positions take their real loads."""
+        work, busy, idle = self._passes(rows, drawn)
+        exposed, hidden = self._data_parallel(rows)
+        floor: Floats = np.maximum.reduce(np.broadcast_arrays(
+            idle + busy,
+            (work if self._woven else busy) + exposed,
+            work + exposed + hidden * self._meter.drag("all_gather"),
+            exposed + hidden,
+        ))  # fmt: skip
+        return floor * self._fastest
+
+    def rehearsed(self, row: int, position: int, drawn: Ints | None) -> Floats:
+        """[zero]: the floor from one position, whose actions are costed piece by piece."""
+        zeros, kit, chain, batches = (
+            self.screen.zeros[:, 0, 0],
+            self.kit(row),
+            self.chain,
+            int(self._batches[row]),
+        )
+        if not self._wired[position]:
+            return np.zeros(len(zeros))
+        pipeline = Pipeline(chain.pp, batches, chain.vpp, kit.ep > 1 and self._base.overlaps("ep"))
+        actions = actions_by_form(chain.schedule, pipeline, position)
+        busy = self.screen.rehearsal(kit).busy(self._placing.split, chain.pp, batches, actions)
+        idle = self._passes(np.array([row]), drawn)[2][0, position]
+        floor: Floats = np.maximum(busy[zeros], busy[0] + idle) * self._fastest
+        return floor
+
+    def _passes(self, rows: Ints, drawn: Ints | None) -> tuple[Floats, Floats, Floats]:
+        """Each [row, position]: its kernels; its passes; and the passes of other stages before and after."""
+        placing, moe, batches = self._placing, self._meter.moe_layers, self._batches[rows, None]
+        dense = self._dense(rows, 0)
+        floors = np.stack(
+            [self._meter.experts(self.screen.expert_kits[kit]) for kit in self.kits[rows].tolist()], -1
+        )
+        if drawn is None:
+            usual, ahead, leading = (
+                dense @ where + floors[..., None] * (moe @ where)
+                for where in (placing.visits, placing.ahead, placing.leading)
+            )
+        else:
+            mean, least = dense + self._with_loads(int(rows[0]), drawn, floors)[..., None, :]
+            usual, ahead, leading = mean @ placing.visits, least @ placing.ahead, least @ placing.leading
+        work = usual.sum(axis=0) * batches
+        fill, drain = (_serial(times, self._wired.min()) for times in ahead)
+        if self._woven:
+            drag = min(map(self._meter.drag, ("dispatch", "all_gather")))
+            busy = _overlapped(work - leading[0], self._wired, drag) + _serial(leading[0], self._wired)
+            drain = ahead[1, COMPUTE]
+        else:
+            busy = _serial(work, self._wired)
+        return work[COMPUTE], busy, fill + drain * placing.drains
+
+    def _dense(self, rows: Ints, which: int) -> Floats:
+        """The meter's times (0) or sizes (1), with the rows as the axis before the items."""
+        distinct, back = np.unique(self.screen.dense_of[self.kits[rows]], return_inverse=True)
+        measured = [self._meter.dense(self.screen.dense_kits[kit])[which] for kit in distinct.tolist()]
+        return np.stack(measured, axis=-2)[..., back, :]
+
+    def _with_loads(self, row: int, positions: Ints, floors: Floats) -> Floats:
+        """[mean or least, pass, part, item]."""
+        moe, kit = self._meter.moe_layers, self.screen.expert_kits[self.kits.item(row)]
+        times = np.stack([floors * moe] * 2)
+        for item in np.flatnonzero(moe * self._placing.held[:, positions].any(axis=1)).tolist():
+            layer = min(item - 1, len(moe) - 3)  # an MTP layer takes the last one's loads
+            times[..., item] = moe[item] * self._meter.drawn(kit, int(self._batches[row]), layer)
+        return times
+
+    def _parameters(self, rows: Ints) -> tuple[Floats, Floats]:
+        """Dense and expert, each [row, position]."""
+        screen, kits, held = self.screen, self.kits[rows], self._placing.held
+        each = [self._meter.for_each_token(*screen.expert_kits[kit][2:])[PARAMETERS] for kit in kits.tolist()]
+        experts = np.outer(
+            each * (self._base.local_experts // screen.ep[kits]), self._meter.moe_layers @ held
+        )
+        return self._dense(rows, 1)[PARAMETERS] @ held, experts
+
+    def _data_parallel(self, rows: Ints) -> tuple[Floats, Floats]:
+        """[zero, row, position]: seconds of transfers that stop the compute stream, and of the others."""
+        base, zeros, pp, rates = self._base, self.screen.zeros, self.chain.pp, self.screen.gradient_rates
+        dense, expert = np.stack([rates(self.kit(row), pp) for row in rows.tolist()], axis=-1)[..., None]
+        held = self._parameters(rows)
+        whole, half = (dense * held[0] + expert * held[1]) * self._wired
+        passes = self._batches[rows, None] * self._placing.visits.max()
+        reducing = (
+            np.where(zeros == 0, whole, half * np.where(zeros >= 2, passes, 1)) * base.training.gradient_bytes
+        )
+        # ZeRO-3 gathers most blocks for the backward pass too; the floor leaves that out.
+        gathering = half * np.where(zeros == 3, passes, zeros > 0) * base.training.element_bytes
+        hidden = reducing * base.overlaps("dp_grad") + gathering * base.overlaps("dp_param")
+        return reducing + gathering - hidden, hidden
+
+
+def _serial(times: Floats, wired: Floats) -> Floats:
+    transfers = times[WAITS] + np.maximum(times[EXCHANGES] - times[COVER], 0)
+    total: Floats = times[COMPUTE] + times[EXCESS] + wired * transfers
+    return total
+
+
+def _overlapped(times: Floats, wired: Floats, drag: float) -> Floats:
+    """Exchanges run on a stream of their own, and slow the kernels beside them."""
+    exchanges = wired * times[EXCHANGES]
+    slowed = times[COMPUTE] + np.maximum(wired * times[WAITS], drag * exchanges)
+    return np.asarray(np.maximum(slowed, exchanges))
+
+
+def _distinct(kits: list[Kit]) -> tuple[list[Kit], Ints]:
+    numbers: dict[Kit, int] = {}
+    back = np.array([numbers.setdefault(kit, len(numbers)) for kit in kits])
+    return list(numbers), back

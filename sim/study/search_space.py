@@ -1,0 +1,215 @@
+"""The layouts that a search considers."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+from sim.loading import Source, load, resolve
+from sim.spec import rules
+from sim.spec.cluster import Cluster
+from sim.spec.errors import ScenarioError
+from sim.spec.layout import MEGATRON_ORDER, Layout
+from sim.spec.scenario import Scenario
+from sim.spec.training import Training
+from sim.spec.validation import validate
+from sim.study.grid import Choices, Settings, then
+
+MOST_COMBINATIONS = 20_000_000
+SCHEDULES = ["1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe", "dualpipe-v"]
+WIDEST_TP, FEWEST_CP_TOKENS, FEWEST_EXPERT_COLUMNS, MOST_BATCH_TOKENS = 16, 2048, 1024, 32_768
+
+
+class Kit(NamedTuple):
+    """All that decides what one layer costs."""
+
+    tp: int = 1
+    cp: int = 1
+    ep: int = 1
+    etp: int = 1
+    sequence_parallel: bool | None = None  # None: on if tp > 1
+    micro_batch: int = 1
+    recompute: str | tuple[str, ...] = "none"
+
+
+class Chain(NamedTuple):
+    """How the layers are strung along the pipeline."""
+
+    pp: int = 1
+    vpp: int = 1
+    schedule: str = "1f1b"
+    stage_layers: tuple[int, ...] | None = None  # None: as even as can be
+
+
+_TRAINING = ("micro_batch", "recompute")
+AXES = {
+    axis: f"{'training' if axis in _TRAINING else 'layout'}.{axis}"
+    for axis in (*Kit._fields, *Chain._fields, "zero")
+}
+_NO_LAYOUT = dict.fromkeys((*AXES.values(), "layout.schedule_file", "layout.partition_activations"))
+
+
+class Space:
+    """For one choice of the keys outside the layout. The scenario's own layout need not be valid."""
+
+    def __init__(self, source: Source, fixed: Settings, choices: Choices) -> None:
+        self.fixed = fixed
+        self._given = {axis: _checked(axis, choices[key]) for axis, key in AXES.items() if key in choices}
+        document = resolve(source, fixed)
+        self._written = document.get("layout") or {}
+        training = validate(Training, document.get("training") or {})
+        devices = validate(Cluster, document.get("cluster") or {}).devices
+        self._own = validate(Layout, self._written), training
+        plain = load(source, then(fixed, _NO_LAYOUT | {"training.global_batch": devices}))
+        whole = plain.inputs.document | {"training": document["training"]}
+        self.base = plain.model_copy(update={"training": training}).with_inputs(
+            replace(plain.inputs, document=whole)
+        )
+        self.choices = _default_choices(self.base) | self._given
+        if (count := prod(map(len, self.choices.values()))) > MOST_COMBINATIONS:
+            raise ScenarioError(
+                f"{count:,} combinations are past the limit of {MOST_COMBINATIONS:,}; vary less"
+            )
+        self.kits = [Kit(*values) for values in product(*(self.choices[axis] for axis in Kit._fields))]
+        self.first_fault: str | None = None
+        self._batch_suits, self._grids_suit = cache(self._check_batch), cache(self._check_grids)
+
+    @property
+    def splits_are_given(self) -> bool:
+        return "stage_layers" in self._given
+
+    def valid(self) -> Iterator[tuple[Chain, list[int]]]:
+        """Each chain, with the numbers of the kits that the rules allow on it."""
+        halves = [(Kit(k.tp, k.cp, 1, 1, *k[4:6]), Kit(*k[:5])) for k in self.kits]
+        for chain in self._chains():
+            numbers = [
+                number
+                for number, (dense, grids) in enumerate(halves)
+                if self._batch_suits(dense, chain) and self._grids_suit(grids, chain.pp)
+            ]
+            if numbers:
+                yield chain, numbers
+
+    def variant(self, kit: Kit, chain: Chain, **changes: Any) -> Scenario:
+        """Unchecked, and far quicker than loading."""
+        values = self._values(kit, chain) | changes
+        training = {key: values.pop(key) for key in list(values) if key in Training.model_fields}
+        return self.base.model_copy(
+            update={
+                "layout": self.base.layout.model_copy(update=values),
+                "training": self.base.training.model_copy(update=training),
+            }
+        )
+
+    def settings(self, kit: Kit, chain: Chain, zero: int) -> Settings:
+        """What turns the user's scenario into this layout."""
+        values = self._values(kit, chain) | {"zero": zero}
+        if not self._own[0].partition_activations:
+            del values["partition_activations"]
+        if self._own[0].schedule_file:
+            values["schedule_file"] = self._own[0].schedule_file if chain.schedule == "custom" else None
+        listed = {axis: list(value) if isinstance(value, tuple) else value for axis, value in values.items()}
+        return self.fixed | {AXES.get(axis, f"layout.{axis}"): value for axis, value in listed.items()}
+
+    def load(self, settings: Settings) -> Scenario:
+        return load(self.base, {key: value for key, value in settings.items() if key not in self.fixed})
+
+    def own(self) -> tuple[Kit, Chain, int] | None:
+        """The scenario's own layout, if it is valid and among the values given."""
+        layout, training = self._own
+        values = {axis: getattr(training if axis in _TRAINING else layout, axis) for axis in AXES}
+        if all(values[axis] in given for axis, given in self._given.items()):
+            kit, chain = (
+                Kit(*map(values.__getitem__, Kit._fields)),
+                Chain(*map(values.__getitem__, Chain._fields)),
+            )
+            with suppress(ScenarioError):
+                self.load(self.settings(kit, chain, layout.zero))
+                return kit, chain, layout.zero
+        return None
+
+    def identity(self, kit: Kit, chain: Chain, zero: int) -> tuple[Kit, Chain, int]:
+        """Equal for layouts that differ only in what the search itself settles."""
+        if "sequence_parallel" not in self._given:
+            kit = kit._replace(sequence_parallel=None)
+        return kit, chain if self.splits_are_given else chain._replace(stage_layers=None), zero
+
+    def _values(self, kit: Kit, chain: Chain) -> dict[str, Any]:
+        return (kit._asdict() | chain._asdict()) | {
+            "sequence_parallel": kit.tp > 1 if kit.sequence_parallel is None else kit.sequence_parallel,
+            "partition_activations": self._own[0].partition_activations and kit.recompute == "full",
+        }
+
+    def _chains(self) -> Iterator[Chain]:
+        """Without the second names that some chains have."""
+        schedules, chunks = self.choices["schedule"], self.choices["vpp"]
+        for chain in (Chain(*values) for values in product(*(self.choices[axis] for axis in Chain._fields))):
+            plain = chain.schedule == "interleaved" and chain.vpp == 1 and "1f1b" in schedules
+            folded = chain.schedule in ("zb-v", "dualpipe-v") and chain.vpp == 2
+            if chain.pp == 1 and chain.schedule != "1f1b" and "schedule" not in self._given:
+                continue
+            if not (plain or (folded and (1 in chunks or "schedule" not in self._given))):
+                yield chain
+
+    def _check_batch(self, kit: Kit, chain: Chain) -> bool:
+        return self._passes(self.variant(kit, chain, order=MEGATRON_ORDER))
+
+    def _check_grids(self, kit: Kit, pp: int) -> bool:
+        return self._passes(self.variant(kit, Chain(pp), global_batch=self.base.cluster.devices))
+
+    def _passes(self, scenario: Scenario) -> bool:
+        try:
+            rules.check(scenario)
+        except ScenarioError as error:
+            self.first_fault = self.first_fault or str(error)
+            return False
+        return True
+
+
+def _checked(axis: str, values: list[Any]) -> list[Any]:
+    """As a scenario would hold them."""
+
+    def read(value: object) -> Any:
+        if axis in _TRAINING:
+            return getattr(validate(Training, {"seq_len": 1, "global_batch": 1, axis: value}), axis)
+        return getattr(validate(Layout, {axis: value}), axis)
+
+    return list(dict.fromkeys(map(read, values)))
+
+
+def _default_choices(scenario: Scenario) -> dict[str, list[Any]]:
+    model, cluster, seq_len = scenario.model, scenario.cluster, scenario.training.seq_len
+    degrees, moe = rules.divisors(cluster.devices), model.moe
+    in_node = [degree for degree in degrees if degree <= max(2, min(cluster.scale_up.size, WIDEST_TP))]
+    slots = moe.experts + scenario.routing.redundant_experts if moe else 1
+    widest_etp = max(2, moe.expert_hidden // FEWEST_EXPERT_COLUMNS) if moe else 1
+    return {
+        "tp": in_node,
+        "cp": [cp for cp in degrees if cp <= max(2, seq_len // FEWEST_CP_TOKENS) and cp.bit_count() == 1],
+        "ep": [ep for ep in degrees if slots % ep == 0],
+        "etp": [etp for etp in in_node if etp <= widest_etp],
+        "sequence_parallel": [None],
+        "micro_batch": [size for size in (1, 2, 4, 8) if size <= max(1, MOST_BATCH_TOKENS // seq_len)],
+        "recompute": _recomputations(scenario),
+        "pp": [pp for pp in degrees if pp <= model.layers],
+        "vpp": [1, 2, 3, 4, 6, 8],
+        "schedule": SCHEDULES,
+        "stage_layers": [None],
+        "zero": [0, 1, 2, 3],
+    }
+
+
+def _recomputations(scenario: Scenario) -> list[Any]:
+    """None, the modules that are cheap to redo for what they free, all, and the scenario's own."""
+    worthwhile: Mapping[str, object] = {
+        "core_attn": scenario.software.attention == "naive",  # flash attention keeps no scores anyway
+        "layernorm": True,
+        "mla_up_proj": scenario.model.mla,
+        "moe_act": scenario.model.moe,
+    }
+    cheap = tuple(module for module, pays in worthwhile.items() if pays)
+    selective = ["selective"] if worthwhile["core_attn"] else []
+    return list(dict.fromkeys(["none", *selective, cheap, "full", scenario.training.recompute]))

@@ -1,0 +1,148 @@
+"""Simulations run here, on the local cores or on a Dask cluster, behind one interface."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
+from contextlib import ExitStack
+from itertools import chain, islice
+from typing import Any, Self, TypeVar
+
+from sim.simulation import simulate
+from sim.spec.errors import ScenarioError
+from sim.spec.scenario import Scenario
+
+Answer = dict[str, Any]  # {result: Result.to_dict()} or {error: reason}
+Label = TypeVar("Label")
+
+CONNECT_SECONDS = 10
+RESTARTS = 2  # of a local pool, with no answer in between
+
+
+class WorkersLostError(RuntimeError):
+    """Workers keep dying, or the scheduler has gone."""
+
+
+def answer(scenario: Scenario) -> Answer:
+    try:
+        return {"result": simulate(scenario).to_dict()}
+    except ScenarioError as error:
+        return {"error": str(error)}
+
+
+class Workers:
+    """A scenario carries its traces and graphs, so a worker reads no file."""
+
+    def __init__(self, jobs: int | None = None, scheduler: str | None = None) -> None:
+        if jobs is not None and jobs < 1:
+            raise ScenarioError(f"jobs: {jobs} is no number of processes; give 1 or more")
+        if jobs and scheduler:
+            raise ScenarioError("jobs counts local processes and a scheduler has its own; give one of them")
+        self._jobs, self._scheduler = jobs or _cores(), scheduler
+        self._client: Any = None
+        self._executor: Executor | None = None
+        self._opened = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._scheduler:
+            self._client = self._opened.enter_context(_connect(self._scheduler))
+            self._executor = self._client.get_executor(pure=False)
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._executor and not self._client:
+            self._executor.shutdown(wait=failure is None, cancel_futures=True)
+        self._opened.close()
+
+    @property
+    def width(self) -> int:
+        """How many simulations can run at once."""
+        return max(1, sum(self._client.nthreads().values())) if self._client else self._jobs
+
+    def answers(self, work: Iterable[tuple[Label, Scenario]]) -> Iterator[tuple[Label, Answer]]:
+        """In the order in which they finish. Work is drawn only a little ahead of the workers."""
+        queue = iter(work)
+        first = list(islice(queue, self.width))
+        queue = chain(first, queue)
+        if len(first) <= 1 and not self._client:
+            return ((label, answer(scenario)) for label, scenario in queue)
+        return self._spread(queue)
+
+    def _spread(self, queue: Iterator[tuple[Label, Scenario]]) -> Iterator[tuple[Label, Answer]]:
+        running: dict[Future[Answer], tuple[Label, Scenario]] = {}
+        restarts = 0
+        while True:
+            room = max(0, 2 * self.width - len(running))
+            running |= {self._submit(each[1]): each for each in islice(queue, room)}
+            if not running:
+                return
+            done, _ = wait(running, return_when=FIRST_COMPLETED)
+            lost = [future for future in done if _is_lost(future)]
+            for future in done.difference(lost):
+                restarts = 0
+                yield running.pop(future)[0], future.result()
+            if lost:
+                if (restarts := restarts + 1) > RESTARTS or self._client:
+                    way_out = "check the cluster" if self._client else "if memory ran out, use fewer jobs"
+                    raise WorkersLostError(f"the workers were lost; {way_out}")
+                queue, running, self._executor = chain(list(running.values()), queue), {}, None
+
+    def _submit(self, scenario: Scenario) -> Future[Answer]:
+        self._executor = self._executor or _local_pool(self._jobs)
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning)  # a worker shares no lock
+                warnings.filterwarnings("ignore", "Sending large graph")  # a trace, on purpose
+                return self._executor.submit(answer, scenario)
+        except BrokenExecutor as error:
+            failed: Future[Answer] = Future()
+            failed.set_exception(error)
+            return failed
+
+
+def _is_lost(future: Future[Answer]) -> bool:
+    if future.cancelled():
+        return True
+    error = future.exception()
+    return isinstance(error, BrokenExecutor) or type(error).__module__.startswith("distributed")
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _local_pool(jobs: int) -> Executor:
+    """A forked worker is ready in milliseconds, and does not run the user's script again."""
+    method = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
+    return ProcessPoolExecutor(jobs, multiprocessing.get_context(method), _tie_to_parent)
+
+
+def _tie_to_parent() -> None:
+    """End quietly at Ctrl-C, and when the parent is killed."""
+
+    def follow() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=follow, daemon=True).start()
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ScenarioError('scheduler: this needs Dask; run pip install ".[cluster]"') from None
+    connect: Any = Client
+    try:
+        client = connect(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError):
+        way_out = "give the address that 'dask scheduler' prints, as in tcp://HOST:8786"
+        raise ScenarioError(f"scheduler: no Dask scheduler answers at {address}; {way_out}") from None
+    if not client.nthreads():
+        warnings.warn(f"{address} has no workers yet; waiting for 'dask worker {address}'", stacklevel=2)
+    return client
