@@ -10,6 +10,7 @@ from sim.spec import documents, rules
 from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document, Resolver, merge
 from sim.spec.scenario import Inputs, Scenario
+from sim.spec.software import Software
 from sim.spec.validation import validate
 
 Source = str | Path | Mapping[str, Any] | Scenario
@@ -72,7 +73,8 @@ RESOLVER = Resolver(_read_section)
 
 def _build(document: Document, previous: Scenario | None) -> Scenario:
     software = document.get("software") or {}
-    if "exact" not in software:  # no shipped profile lies under it yet
+    required = {key for key, field in Software.model_fields.items() if field.is_required()}
+    if not required <= software.keys():  # no shipped profile lies under it yet
         default = RESOLVER.lay_over({}, DEFAULT_SOFTWARE, Path.cwd(), "software")
         document = document | {"software": merge(default, software)}
     inputs = Inputs(document)

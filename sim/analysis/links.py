@@ -8,6 +8,8 @@ from sim.analysis.spans import Run
 from sim.hardware.network import Network, tier_of
 from sim.hardware.tiers import Floats, Ints
 
+MESSAGES_AT_ONCE = 2**20  # folded copies are routed a few at a time, to bound memory
+
 
 def link_table(run: Run) -> pd.DataFrame:
     """A row for each direction of each link that carries anything. Utilisation is over the whole step."""
@@ -15,8 +17,9 @@ def link_table(run: Run) -> pd.DataFrame:
     network = Network(scenario.cluster, scenario.inputs.graph, every_link=True)
     found: list[tuple[Ints, Floats, int]] = []
     for channel in run.plan.setting.wiring.channels.values():
-        if channel.carried:
-            messages = channel.shape.messages(network, channel.groups)
+        at_once = max(1, MESSAGES_AT_ONCE // (channel.groups[0].size * channel.groups.shape[2]))
+        for first in range(0, len(channel.groups) if channel.carried else 0, at_once):
+            messages = channel.shape.messages(network, channel.groups[first : first + at_once])
             pair, link, share = network.route(messages.source, messages.target)
             links, column = np.unique(link, return_inverse=True)
             for kind, sizes in channel.carried.items():

@@ -106,7 +106,7 @@ class Lattice:
     def route(self, source: Ints, target: Ints) -> Hops:
         displacement = self.displacement(source, target)
         offsets, counts = np.unique(displacement, return_counts=True)
-        check_hops(counts @ [len(self._route_from_origin(offset)[0]) for offset in offsets.tolist()])
+        check_hops(int(counts @ [len(self._route_from_origin(offset)[0]) for offset in offsets.tolist()]))
         parts = []
         for offset in offsets.tolist():
             starts, ports, shares = self._route_from_origin(offset)

@@ -8,6 +8,12 @@ import yaml
 from sim.spec import limits
 from sim.spec.errors import ScenarioError
 
+_HINTS = {
+    b"```": "remove the ``` lines",
+    "\N{NO-BREAK SPACE}".encode(): "it has no-break spaces, as pasted from a web page; type them again",
+    b"\n\t": "indent with spaces, not tabs",
+}
+
 
 class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -58,7 +64,9 @@ def parse(content: bytes | str, origin: str) -> Any:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " (indent with spaces, not tabs)" if "cannot start any token" in str(error.problem) else ""
+        written = content.encode(errors="replace") if isinstance(content, str) else content
+        hint = next((f" ({advice})" for sign, advice in _HINTS.items() if sign in written), "")
+        hint *= isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError)
         raise ScenarioError(f"{origin}{line}: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise ScenarioError(f"{origin}: not text; save it as YAML or JSON in UTF-8") from None
