@@ -125,8 +125,13 @@ def _experts(run: Run) -> Iterator[str]:
 def _folding(run: Run) -> Iterator[str]:
     setting = run.plan.setting
     folded = len(setting.classes) < len(setting.grid.cohorts)
-    if folded and not folds_exactly(setting.grid, setting.wiring.network):
-        yield "Replicas lie unevenly over nodes or switches; simulating like ones once errs by under 0.5%."
+    crowded = any(channel.crowded is not channel.single for channel in setting.wiring.channels.values())
+    traced = run.scenario.inputs.trace is not None
+    if folded and ((crowded and traced) or not folds_exactly(setting.grid, setting.wiring.network)):
+        yield (
+            "Like replicas are simulated once although they share links unevenly; "
+            "in tests this moved the step by at most 1.2%, and mostly not at all."
+        )
 
 
 def _idle_settings(run: Run) -> Iterator[str]:
