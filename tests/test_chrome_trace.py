@@ -66,7 +66,8 @@ def test_no_slices_of_a_thread_overlap_and_every_thread_is_named(seed, tmp_path)
     assert set(threads) <= {
         (each["pid"], each["tid"]) for each in events["M"] if each["name"] == "thread_name"
     }
-    critical = union([nanoseconds(event) for event in events["X"] if event["cat"] == "critical path"])
+    marked = [nanoseconds(event) for event in events["X"] if event["cat"] == "critical path"]
+    critical = union(*zip(*marked, strict=True))
     assert critical.length == pytest.approx(result.step_time_s * 1e9, rel=1e-4)
 
 

@@ -76,6 +76,13 @@ def test_the_heavy_stage_and_one_of_its_layers_are_named():
     assert (found["layer"]["layer"], found["layer"]["alike"]) == (1, 4)
 
 
+def test_equal_layers_within_one_woven_piece_hold_equal_time():
+    keys = {"devices": 4, "pp": 2, "ep": 2, "layers": 5, "stage_layers": [4, 1], "global_batch": 16}
+    result = simulated(MOE, {"model.moe.dense_layers": 3}, overlap=["ep"], **keys)
+    by_layer = path_of(result).by_layer
+    assert by_layer[0] == close(by_layer[1]) == by_layer[2]
+
+
 def test_the_hot_expert_is_named(tmp_path):
     loads = [
         f"{layer},{expert},{9 if (layer, expert) == (1, 5) else 3}" for layer in (0, 1) for expert in range(8)
@@ -84,7 +91,7 @@ def test_the_hot_expert_is_named(tmp_path):
     found = holdups_of(simulated(MOE, devices=4, ep=4, trace=tmp_path / "loads.csv"))["expert"]
     assert (found["layer"], found["expert"], found["rank"]) == (1, 5, 2)
     assert found["expert_over_mean"] == close(9 / (30 / 8))
-    assert found["rank_over_mean"] == close((9 + 3) / (30 / 4))
+    assert found["rank_over_mean"] == close((9 + 3) / (30 / 4)) == found["fullest_over_mean"]
 
 
 def test_the_slow_link_is_named():

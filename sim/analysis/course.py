@@ -89,6 +89,13 @@ class Course:
         lasts = np.diff(times, append=np.inf) > 1e-12 * self.run.outcome.end
         return times[lasts], levels[lasts]
 
+    def layer_shares(self, role: Role) -> list[tuple[int, float]]:
+        """How a piece's work is divided, since one of a woven pair may run through several layers."""
+        if not (whole := sum(part.beat.nominal for part in role.piece)):
+            return []
+        setting = self.run.plan.setting
+        return [(layer_of(setting, role.passage, part), part.beat.nominal / whole) for part in role.piece]
+
     def exchange_role(self, task: Task) -> Role | None:
         """For a transfer beside the compute stream: its piece, if it is the exchange of a woven pair."""
         return self.roles[self.score.pieces.role[task.first]] if task.stop > task.first else None

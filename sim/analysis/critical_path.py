@@ -109,7 +109,9 @@ def _add_stream(path: CriticalPath, course: Course, tasks: set[Task]) -> None:
             path.by_transfer[transfer.kind, transfer.name, course.place.position] += exposed
         path.by_cohort[cohort] += whole
         path.by_stage[role.stage] += whole
-        path.by_layer[role.layer] += whole
+        path.by_layer[role.layer] += whole - busy
+        for layer, share in course.layer_shares(role):
+            path.by_layer[layer] += busy * share
         path.imbalance[cohort, role.layer] += imbalance
 
 

@@ -76,13 +76,14 @@ def _expert(run: Run, path: CriticalPath) -> Holdup | None:
     rows = experts.rows(layer).mean(axis=0).reshape(-1, scenario.local_experts)  # [seat, slot]
     seat = int(rows.sum(axis=1).argmax())
     slot = seat % scenario.layout.ep * scenario.local_experts + int(rows[seat].argmax())
-    slots = experts.loads(layer)[0].slots
+    slots, received = experts.loads(layer)[0].slots, experts.received_rows(layer)
     return {
         "layer": layer,
         "expert": slot if slots is None else int(slots[slot]),
         "rank": int(setting.ranks(place)[0, setting.seats(place).tolist().index(seat)]),
         "expert_over_mean": float(rows[seat].max() / rows.mean()),
         "rank_over_mean": float(rows[seat].mean() / rows.mean()),
+        "fullest_over_mean": float((received.max(axis=1) / received.mean(axis=1)).mean()),  # by micro-batch
         "seconds": waits[cohort, layer],
     }
 

@@ -57,9 +57,10 @@ def _sentence(name: str, each: Holdup, part: str, where: str) -> str:
             return f"Rank {each['rank']}{where}, with the ranks that keep step with it, holds {part}.{slow}"
         case "expert":
             return (
-                f"Layer {each['layer']} loses most to imbalance, {part}: expert {each['expert']} gets "
-                f"{each['expert_over_mean']:.2f} times the mean load, "
-                f"and its rank {each['rank']} gets {each['rank_over_mean']:.2f} times."
+                f"Layer {each['layer']} loses most to imbalance, {part}: in a micro-batch, its fullest rank "
+                f"gets {each['fullest_over_mean']:.2f} times the mean load. Over the step that is rank "
+                f"{each['rank']} ({each['rank_over_mean']:.2f} times), "
+                f"with expert {each['expert']} ({each['expert_over_mean']:.2f} times)."
             )
     alike = f", one of {each['alike']:,} alike" * (each["alike"] > 1)
     return (
@@ -109,13 +110,18 @@ def _cells(lever: "Tried") -> tuple[str, ...]:
 
 
 def _advice(explanation: "Explanation") -> Iterator[str]:
-    fitted = explanation.result.memory["fits"]
-    helpful = [each for each in explanation.levers if each.gain >= NEGLIGIBLE and (each.fits or not fitted)]
+    memory = explanation.result.memory
+    affordable = [each for each in explanation.levers if each.fits or each.peak_bytes <= memory["peak_bytes"]]
+    helpful = [each for each in affordable if each.gain >= NEGLIGIBLE]
     for title, in_cluster in (("Of changes to the hardware", True), ("On this hardware", False)):
-        best = next((each for each in helpful if each.key.startswith("cluster") == in_cluster), None)
-        if best:
-            still = "" if best.fits else " It still does not fit in memory."
+        if best := next((each for each in helpful if each.key.startswith("cluster") == in_cluster), None):
             step = numbers.seconds(best.step_time_s)
-            yield f"{title}, the best is {best.what}: the step falls by {best.gain:.1%}, to {step}.{still}"
+            yield f"{title}, the best is {best.what}: the step falls by {best.gain:.1%}, to {step}."
         else:
-            yield f"{title}, nothing that was tried{' and fits' * fitted} saves {NEGLIGIBLE:.1%}."
+            yield f"{title}, nothing that was tried saves {NEGLIGIBLE:.1%} within the memory."
+    if memory["fits"]:
+        return
+    if best := next((each for each in explanation.levers if each.fits), None):
+        yield f"The fastest that fits in memory is {best.what}, at {numbers.seconds(best.step_time_s)}."
+    else:
+        yield "None of them makes it fit in memory; try stepsim search."

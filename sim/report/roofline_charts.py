@@ -13,7 +13,7 @@ from sim.spec.device import Device
 Row = dict[str, Any]
 TERA = 1e12
 CALLOUTS = 4
-_LEGEND = LEGEND | {"y": -0.16, "yanchor": "top"}
+_LEGEND = LEGEND | {"y": 0, "yref": "container"}
 _PHASES = {
     "forward": {"color": palette.FORWARD, "symbol": "circle"},
     "backward": {"color": palette.BACKWARD, "symbol": "diamond"},
@@ -82,8 +82,8 @@ def _products(points: list[_Points], roofs: list[_Roof]) -> Spec:
     return chart(
         [*traces, *_roof_lines(roofs, least / 2, most * 2)],
         log_axis("Arithmetic intensity (FLOP/B)", least, most),
-        log_axis("Achieved (TFLOP/s)", min(up), max(up)),
-        460,
+        log_axis("Achieved (TFLOP/s)", min(up) / 1.25, max(up)),
+        520,
         legend=_LEGEND,
         annotations=_callouts(points),
     )
@@ -140,7 +140,7 @@ def _streams(points: list[_Points], roofs: list[_Roof]) -> Spec:
             | {"line": {"color": roof.colour, "width": 1.5}}
         )
     x, y = log_axis("HBM traffic of a call (MB)", least, most), axis("Achieved (TB/s)", rangemode="tozero")
-    return chart(traces, x, y, 460, legend=_LEGEND)
+    return chart(traces, x, y, 520, legend=_LEGEND)
 
 
 def _marks(points: _Points, rows: list[Row], x: list[float], y: list[float]) -> Spec:

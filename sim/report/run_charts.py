@@ -60,11 +60,12 @@ def _memory_curves(result: Result, unit: float) -> list[Spec]:
                 "x": np.append(times[firsts], result.step_time_s) / unit,
                 "y": (np.append(np.maximum.reduceat(levels, firsts), levels[-1]) / GIB).round(3),
                 "name": f"position {position}",
+                "legendrank": position,
                 "mode": "lines",
                 "line": {"shape": "hv", "width": 1.2, "color": palette.SERIES[series]},
             }
         )
-    return curves
+    return curves[::-1]  # the fullest on top
 
 
 def experts_section(result: Result) -> Section | None:
@@ -81,18 +82,24 @@ def experts_section(result: Result) -> Section | None:
     firsts = np.arange(0, moe.experts, every)
     over_mean = np.maximum.reduceat(offered / offered.mean(axis=1, keepdims=True), firsts, axis=1)
     top = max(float(over_mean.max()), 1.05)
+    bottom = max(2 - top, 0)
+    mean = (1 - bottom) / (top - bottom)
     cells = {
         "type": "heatmap",
         "x": firsts,
         "z": over_mean.round(3),
-        "zmin": 0,
+        "zmin": bottom,
         "zmax": top,
-        "colorscale": [[0, "#2166AC"], [1 / top, "#F7F7F7"], [(1 + 1 / top) / 2, "#D6604D"], [1, "#67001F"]],
+        "colorscale": [[0, "#2166AC"], [mean, "#F7F7F7"], [(1 + mean) / 2, "#D6604D"], [1, "#67001F"]],
         "colorbar": {"title": {"text": "Load over the layer's mean", "side": "right"}, "thickness": 12},
         "hovertemplate": "layer %{y}, expert %{x}: %{z} times the mean<extra></extra>",
         "y": layers,
     }
     note = "Rows offered to each expert over the step, in the first expert group, before any capacity limit."
+    if result.routing:
+        note += (
+            f" Within a micro-batch, the hottest gets {result.routing['max_over_mean']:.2f} times the mean."
+        )
     note += f" A cell is the hottest of {every} experts." * (every > 1)
     whole = {"tickformat": "d", "showgrid": False, "zeroline": False}
     x = axis("Expert", **whole, **({"dtick": 1} if moe.experts <= 16 else {}))

@@ -17,8 +17,9 @@ from sim.report.document import Section
 from sim.report.run_summary import MEANINGS
 from sim.schedule.action import Action
 
-MOST_SLICES = 60_000  # of passes, and of transfers; past it, neighbours are joined
+MOST_SLICES = 100_000  # of passes, and of transfers; past it, neighbours are joined
 MOST_PIECES = 110_000  # past it, zooming in shows only passes
+_SEVERAL = "several, joined"
 _STYLES = {
     "forward": (palette.FORWARD, "black"),
     "backward": (palette.BACKWARD, "white"),
@@ -44,34 +45,48 @@ class Slices(NamedTuple):
 def timeline_section(run: Run, path: CriticalPath) -> Section:
     places, step, drawing = main_places(run, path), run.outcome.end, _Drawing()
     courses = [Course(run, place.index) for place in places]
-    passes = _joined(each for course in courses for each in drawing.passes(course))
-    transfers = _joined(each for course in courses for each in drawing.transfers(course))
-    detailed = sum(len(course.role) for course in courses) <= 4 * MOST_PIECES
-    pieces = _joined(each for course in courses if detailed for each in drawing.pieces(course))
-    if len(pieces.start) > MOST_PIECES:
-        pieces = _joined([])
-    parts = {"passes": passes, "transfers": transfers}
-    joined = drawing.number("several, joined")
-    parts = {name: _thinned(slices, joined) for name, slices in parts.items()}
-    parts |= {"pieces": pieces, "path": _thinned(_path(run, path), joined)}
-    unit, size = time_unit(step)
+    whole = {
+        "passes": _joined(each for course in courses for each in drawing.passes(course)),
+        "transfers": _joined(each for course in courses for each in drawing.transfers(course)),
+        "path": _path(run, path),
+    }
+    parts = {name: _thinned(slices, drawing.number(_SEVERAL)) for name, slices in whole.items()}
+    parts["pieces"] = _pieces(drawing, courses)
     names, parts = _used_names(list(drawing.names), parts)
+    unit, size = time_unit(step)
+    drawn = _joined(slices for name, slices in parts.items() if name != "path")
     spec = {name: _packed(slices, size) for name, slices in parts.items()} | {
-        "chart": _axes(len(places), step / size, unit, _joined([passes, pieces, transfers])),
+        "chart": _axes(len(places), step / size, unit, drawn),
         "names": names,
         "styles": [(name, *colours) for name, colours in _STYLES.items()],
         "rows": len(places),
         "step": step / size,
         "unit": size,
     }
+    return Section("Timeline", _note(run, len(parts["pieces"].start) > 0, _SEVERAL in names), timeline=spec)
+
+
+def _note(run: Run, detailed: bool, thinned: bool) -> str:
     note = (
         "Each position has a lane for compute, with communication under it; white is idle. 3F7 is stage 3's "
         "forward pass of micro-batch 7. Drag to zoom, and double-click to go back. "
     )
-    note += "Up close, passes open into layers." if len(pieces.start) else "For single layers, use --trace."
+    note += "Up close, passes open into layers." if detailed else "For single layers, use --trace."
+    if thinned:
+        note += " Slices are so many that neighbours are joined."
     if len(run.plan.setting.classes) > 1:
         note += " Replicas differ; this one holds most of the critical path."
-    return Section("Timeline", note, timeline=spec)
+    return note
+
+
+def _pieces(drawing: "_Drawing", courses: list[Course]) -> Slices:
+    """All of them, or none."""
+    found: list[Slices] = []
+    for course in courses:
+        found += drawing.pieces(course)
+        if sum(len(each.start) for each in found) > MOST_PIECES:
+            return _joined([])
+    return _joined(found)
 
 
 class _Drawing:
