@@ -4,7 +4,6 @@ Gauss-Newton in log space, with a pull towards the starting values below. Every 
 """
 
 import argparse
-import json
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from scipy.optimize import least_squares
 
 import sim
 from sim.engine.run import run
+from sim.formats.runs import Run, read_runs
 from sim.schedule.lowering import lower
 from sim.schedule.setting import Setting
 from sim.spec import presets
@@ -51,6 +51,7 @@ DEVICE = {
     "matrix_rate_fp8": (0.92, 0.12),
     "portable_attention_rate": (0.6, 0.2),
     "host_slowdown": (1.0, 0.35),
+    "host_spread": (0.15, 0.5),
 }
 PROFILES = ("megatron-core", "megatron-2022", "pytorch", "pytorch-compiled")
 # The preset that holds a device's constants; the others inherit them through `base`.
@@ -67,9 +68,12 @@ LONGEST_MOVE = 0.7
 
 @dataclass(frozen=True)
 class Case:
-    source: str
+    run: Run
     scenario: sim.Scenario
-    measured: float
+
+    @property
+    def source(self) -> str:
+        return self.run.source or ""
 
     @property
     def keys(self) -> dict[tuple[str, str], str]:
@@ -93,19 +97,18 @@ def prior(key: str) -> tuple[float, float]:
 
 
 def written(key: str, value: float) -> str | float:
-    return f"{value!r} s" if key.endswith(("_time", "_overhead")) else value
+    return f"{value} s" if key.endswith(("_time", "_overhead")) else value
 
 
 def read_cases(data: Path) -> list[Case]:
-    rows = map(json.loads, (data / "runs" / "runs.jsonl").read_text().splitlines())
-    return [Case(row["source"], sim.load(row["scenario"]), row["measured"]["step_time_s"]) for row in rows]
+    return [Case(each, sim.load(each.scenario)) for each in read_runs(data / "runs" / "runs.jsonl")]
 
 
 def step_time(case: Case, values: Values, shortened: bool = False) -> float:
     scenario, settings = case.scenario, case.settings(values)
     if shortened:  # slopes hardly depend on the number of micro-batches
         pp = scenario.layout.pp
-        batches = min(scenario.micro_batches, pp * max(1 + ("dual" in scenario.layout.schedule), 16 // pp))
+        batches = min(scenario.micro_batches, pp * max(1 + ("dual" in scenario.layout.schedule), 4 // pp))
         settings["training.global_batch"] = batches * scenario.dp * scenario.training.micro_batch
     return run(lower(Setting(sim.load(scenario, settings))).program).end
 
@@ -119,8 +122,9 @@ def _measure(case: Case, values: Values) -> tuple[float, Values]:
         if key in values
     }
     whole = step_time(case, values)
-    slopes[case.scenario.software.name, "step_overhead"] *= short / whole
-    return float(np.log(whole / case.measured)), slopes
+    slopes[case.scenario.software.name, "step_overhead"] *= short / whole  # paid once, however long the step
+    assert case.run.measured.step_time_s
+    return float(np.log(whole / case.run.measured.step_time_s)), slopes
 
 
 def _thinned(cases: list[Case]) -> list[Case]:

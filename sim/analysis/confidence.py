@@ -1,8 +1,19 @@
-"""How far to trust a step time, from the errors on comparable measured runs."""
+"""How far to trust a step time, from the errors on comparable measured runs.
 
-from typing import NamedTuple
+benchmarks/accuracy.py writes the record that this reads.
+"""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from sim.spec.scenario import Scenario
+from sim.workload.parameters import count_parameters
+
+RECORD = Path(__file__).with_name("validated.json")
+HOST_BOUND_SHARE = 0.1
+OUTSIDE_WIDENING = 2  # of the range in logarithms; a judgement, since nothing was measured there
 
 
 class Confidence(NamedTuple):
@@ -11,5 +22,61 @@ class Confidence(NamedTuple):
     outside: list[str]  # what no measured run covers
 
 
-def confidence(scenario: Scenario) -> Confidence:
-    return Confidence(None, "No error has been measured.", ["all of it"])
+def kind_of_run(scenario: Scenario, host_share: float) -> str:
+    kind = "MoE runs" if scenario.model.moe else "dense runs"
+    return f"{kind} that wait for the host" if host_share > HOST_BOUND_SHARE else kind
+
+
+def traits(scenario: Scenario) -> dict[str, str]:
+    """A validated scenario shares each of these with some measured run."""
+    cluster, device = scenario.cluster, scenario.cluster.device
+    oversubscribed = cluster.scale_out.oversubscription * cluster.scale_out.pod_oversubscription > 1
+    figures = f"{device.flops.bf16 / 1e12:.0f} TFLOP/s, {device.memory_bandwidth / 1e12:.3g} TB/s"
+    found = {
+        "device": f"{device.name} ({figures})",
+        "software": scenario.software.name,
+        "schedule": scenario.layout.schedule,
+        "precision": scenario.training.precision,
+        "network": "graph"
+        if cluster.graph
+        else "oversubscribed"
+        if oversubscribed
+        else cluster.scale_up.kind,
+    }
+    if scenario.model.moe:
+        found |= {"dispatcher": scenario.software.dispatcher, "load": scenario.routing.load}
+    return found
+
+
+def sizes(scenario: Scenario) -> dict[str, int]:
+    """A validated scenario is in none of these larger than every measured run."""
+    return {
+        "devices": scenario.cluster.devices,
+        "tokens of context": scenario.training.seq_len,
+        "parameters": count_parameters(scenario.model).total,
+    }
+
+
+def confidence(scenario: Scenario, host_share: float) -> Confidence:
+    record = _record()
+    outside = [
+        f"{key} {value}" for key, value in traits(scenario).items() if value not in record["traits"][key]
+    ]
+    largest = record["sizes"]
+    outside += [
+        f"over {largest[key]:,} {key}" for key, size in sizes(scenario).items() if size > largest[key]
+    ]
+    if scenario.software.exact:
+        return Confidence(
+            None, "The step time is a floor, not a forecast, so it has no likely range.", outside
+        )
+    kind = kind_of_run(scenario, host_share)
+    errors, power = record["ranges"][kind], OUTSIDE_WIDENING if outside else 1
+    basis = f"The likely range holds 80% of {errors['runs']} measured {kind}, each left out of the fit"
+    basis += "; here it is twice as wide." if outside else "."
+    return Confidence((min(errors["low"], 1) ** power, max(errors["high"], 1) ** power), basis, outside)
+
+
+@cache
+def _record() -> Any:
+    return json.loads(RECORD.read_bytes())

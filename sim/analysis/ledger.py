@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sim.hardware.roofline import fixed_time, kernel_time, paced_device, reread_bytes
+from sim.hardware.pace import paced_device
+from sim.hardware.roofline import fixed_time, kernel_time, reread_bytes
 from sim.routing.tally import Tally
 from sim.schedule.setting import Setting
 from sim.workload.block import Block

@@ -23,7 +23,7 @@ def summarise(run: Run) -> Result:
     model_flops = model_flops_per_token(scenario.model, scenario.training.seq_len) * scenario.tokens_per_step
     capacity = step * devices * device.peak(scenario.training.precision)
     memory = _memory(run, usage)
-    likely = confidence(scenario)
+    likely = confidence(scenario, breakdown.seconds["host"] / step)
     return Result(
         name=scenario.name,
         step_time_s=step,

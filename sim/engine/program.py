@@ -26,7 +26,7 @@ class Pieces:
 
     work: Floats  # seconds for the slowest rank, at full speed
     wire: Floats  # seconds for the transfer, alone
-    role: NDArray[np.int32]  # index into `transfers`
+    role: NDArray[np.unsignedinteger]  # index into `transfers`
     transfers: list[Transfer | None]
 
     def drags(self) -> Floats:

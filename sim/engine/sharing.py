@@ -68,7 +68,7 @@ class Links:
                 job.set_rate(now, rate)
 
     def _share_locally(self, changed: Transfer, near: dict[Job, Transfer]) -> Grants | None:
-        """Solve on the changed links alone. That stands if no job that reaches beyond them changes its rate."""
+        """Solve on the changed links alone. That stands if no job with further links changes its rate."""
         here, claims = changed.links, []
         for job, other in near.items():
             held_here = self._bottlenecks.get(job) in here
@@ -101,7 +101,7 @@ class Links:
 
 
 def max_min(claims: Sequence[Claim]) -> list[Grant]:
-    """All rates rise together, each in inverse proportion to its weight, until a link or a ceiling stops it."""
+    """All rates rise together, each inversely to its weight, until a link or a ceiling stops it."""
     grants: list[Grant | None] = [None] * len(claims)
     room: dict[int, float] = {}
     demand: dict[int, float] = {}  # for each unit of level, from the claims that still rise

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.hardware.roofline import kernel_time, paced_device
+from sim.hardware.pace import paced_device
+from sim.hardware.roofline import kernel_time
 from sim.hardware.tiers import Floats, Ints
 from sim.spec.scenario import Scenario
 from sim.workload.kernel import Kernel

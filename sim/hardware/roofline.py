@@ -1,10 +1,7 @@
 """How long a kernel takes on a device. Sizes may be arrays."""
 
-from statistics import NormalDist
-
 import numpy as np
 
-from sim.spec.cluster import Cluster
 from sim.spec.device import Device
 from sim.spec.software import Software
 from sim.spec.training import DTYPE_BYTES
@@ -36,14 +33,6 @@ def kernel_time(kernel: Kernel, device: Device, software: Software) -> Amount:
             training.portable_attention_rate if software.portable_attention else 1
         )
     return np.maximum(curve_time(kernel, device, rate), ideal_time(kernel, device))
-
-
-def paced_device(cluster: Cluster) -> Device:
-    """A job keeps the pace of its slowest device, and the slowest of many is slower than the slowest of few."""
-    training, count = cluster.device.in_training, cluster.devices
-    slowest = 1 + training.speed_spread * NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
-    rates = {name: getattr(training, name) / slowest for name in ("matrix_rate", "matrix_rate_fp8")}
-    return cluster.device.model_copy(update={"in_training": training.model_copy(update=rates)})
 
 
 def fixed_time(kernel: Kernel, device: Device, software: Software) -> float:

@@ -8,7 +8,7 @@ from sim.routing.synthetic import Floats
 
 _Z = np.linspace(-8, 8, 3201)
 _DENSITY = np.exp(-(_Z**2) / 2) / math.sqrt(2 * math.pi)
-_NORMAL_EXCESS = _DENSITY - _Z * np.array([math.erfc(z / math.sqrt(2)) / 2 for z in _Z])
+_TAIL = np.array([math.erfc(z / math.sqrt(2)) / 2 for z in _Z])
 
 
 def capacity(tokens: int, top_k: int, experts: int, factor: float) -> int:
@@ -21,14 +21,24 @@ def kept_of_random_rows(
 ) -> Floats:
     """The expected rows that are left of each expert's total, when senders drew their parts at random.
 
-    A sender's part is hypergeometric, widened by its own preferences (`variation`, a squared coefficient of
-    variation). Its excess over the limit comes from a normal law with a skew term.
+    A sender's part is hypergeometric, widened by its own preferences if `variation` (a squared coefficient
+    of variation) is above zero.
     """
-    mean = rows / senders
+    mean = np.maximum(rows / senders, 1e-12)
     chosen = mean / tokens
-    deviation = np.sqrt(np.maximum(mean * (1 - chosen) * (1 - 1 / senders) + variation * mean**2, 1e-12))
-    z = (limit - mean) / deviation
-    skew = (1 - 2 * chosen) * (1 - 2 / senders) / 6 * np.interp(z, _Z, _Z * _DENSITY)
-    excess = np.maximum(deviation * np.interp(z, _Z, _NORMAL_EXCESS) + skew, np.maximum(mean - limit, 0))
-    kept: Floats = senders * np.maximum(mean - excess, 0)
+    variance = np.maximum(mean * (1 - chosen) * (1 - 1 / senders), 1e-12)
+    if variation:
+        excess = _lognormal_excess(mean, variation + variance / mean**2, limit)
+    else:  # a normal law, with a term for its skew
+        z = (limit - mean) / np.sqrt(variance)
+        skew = (1 - 2 * chosen) * (1 - 2 / senders) / 6 * np.interp(z, _Z, _Z * _DENSITY)
+        excess = np.sqrt(variance) * np.interp(z, _Z, _DENSITY - _Z * _TAIL) + skew
+    kept: Floats = np.maximum(rows - senders * np.maximum(excess, np.maximum(mean - limit, 0)), 0)
     return kept
+
+
+def _lognormal_excess(mean: Floats, variation: Floats, limit: int) -> Floats:
+    sigma = np.sqrt(np.log1p(variation))
+    z = np.log(limit / mean) / sigma
+    excess: Floats = mean * np.interp(z - sigma / 2, _Z, _TAIL) - limit * np.interp(z + sigma / 2, _Z, _TAIL)
+    return excess

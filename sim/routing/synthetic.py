@@ -39,7 +39,7 @@ def popularity(routing: Routing, experts: int, top_k: int, seed: int, layer: int
 
 
 def typical_variation(experts: int, sequences: float) -> float:
-    """A balancing loss evens out the batch, but each sequence has its favourites, and few do not average out."""
+    """A balancing loss evens out the whole batch, but each sequence still has its favourites."""
     return SEQUENCE_VARIATION * min(1.0, experts / SPECIALISED_EXPERTS) / math.sqrt(sequences)
 
 
@@ -76,6 +76,7 @@ def sample_rows(
     draw = generator(seed, _NOISE, layer, group)
     experts, total = shares.shape[1], tokens * top_k
     expected = (shares * total).astype(np.float32)
+    rows: NDArray[np.floating]
     if total < FEW_ROWS * experts:
         rows = (
             draw.binomial(tokens, np.minimum(shares * top_k, 1), (batches, experts))

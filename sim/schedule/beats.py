@@ -5,7 +5,8 @@ from functools import cache
 from typing import NamedTuple
 
 from sim.hardware.expert_cost import ExpertCost
-from sim.hardware.roofline import fixed_time, kernel_time, paced_device
+from sim.hardware.pace import host_pace, paced_device
+from sim.hardware.roofline import fixed_time, kernel_time
 from sim.schedule.action import Kind
 from sim.spec.scenario import Scenario
 from sim.workload.block import Block
@@ -43,6 +44,7 @@ class BeatMaker:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
         self._device, self._software = paced_device(scenario.cluster), scenario.software
+        self._host_pace = host_pace(scenario)
         self._expert_costs: dict[tuple[str, ...], ExpertCost] = {}
         self._seconds: dict[tuple[object, ...], float] = {}
         self.beats = cache(self._beats)
@@ -124,7 +126,7 @@ class BeatMaker:
         graphs = self._software.cuda_graphs
         if self._software.exact or graphs == "full" or (graphs == "partial" and graphable):
             return 0.0
-        return seconds * self._device.in_training.host_slowdown
+        return seconds * self._host_pace
 
     def _attach_expert_costs(self, beat: Beat) -> None:
         for again in (False, True):

@@ -1,5 +1,6 @@
 """The host launches kernels ahead of the device, and falls level with it at each synchronisation."""
 
+from sim.hardware.pace import host_pace
 from sim.schedule.templates import Template
 from sim.spec.scenario import Scenario
 
@@ -14,7 +15,7 @@ def host_stalls(
     stalls = [0.0] * len(durations)
     if scenario.software.exact:
         return stalls
-    sync_time = scenario.software.costs.sync_time * scenario.cluster.device.in_training.host_slowdown
+    sync_time = scenario.software.costs.sync_time * host_pace(scenario)
     host, device = head_start, 0.0
     side_done = [0.0, 0.0]
     for index, piece in enumerate(template.pieces):

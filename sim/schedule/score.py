@@ -24,7 +24,8 @@ class Passage:
     form: Form
     template: Template
     work: Floats  # the slowest rank's, with the host's stall
-    mean: Floats  # the mean rank's, without it
+    steady_mean: Floats  # [piece]: the mean rank's, without it, where no expert runs
+    expert_mean: dict[int, Floats]  # piece -> [version]: the same where they do
     wire: Floats
     stall: Floats  # [piece]
     recompute: Floats  # [piece]: the part of `mean` that is recomputation
@@ -32,15 +33,26 @@ class Passage:
     by_rank: dict[int, Floats] = field(default_factory=dict)  # piece -> [version, rank or seat], if woven
     first: int = 0  # its first piece in the cohort's table
 
+    @property
+    def mean(self) -> Floats:
+        mean = np.repeat(self.steady_mean[None], len(self.work), axis=0)
+        for piece, by_version in self.expert_mean.items():
+            mean[:, piece] = by_version
+        return mean
+
 
 @dataclass(frozen=True)
 class Score:
     pieces: Pieces
-    mean: Floats  # [piece]
     stall: Floats  # [role]
     recompute_share: Floats  # [role]
     passages: list[Passage]  # in the order of their roles; the optimizer's is last
     versions: dict[Action, tuple[Passage, int]]
+
+    @property
+    def mean(self) -> Floats:
+        """[piece]. Most of it repeats, so it is built when asked for and not kept."""
+        return np.concatenate([passage.mean.ravel() for passage in self.passages])
 
 
 class _Exchange(NamedTuple):
@@ -68,14 +80,14 @@ class ScoreWriter:
         for passage, alike in zip(passages, actions.values(), strict=True):
             count, width = passage.work.shape
             versions.update({action: (passage, number % count) for number, action in enumerate(alike)})
-            roles.append(np.tile(np.arange(role, role + width, dtype=np.int32), count))
+            roles.append(np.tile(np.arange(role, role + width), count))
             passage.first, first, role = first, first + count * width, role + width
         transfers = [transfer for passage in passages for transfer in passage.transfers]
         usual = np.concatenate([passage.mean.mean(axis=0) for passage in passages])
-        work, wire, mean = (_gather(passages, column) for column in ("work", "wire", "mean"))
+        work, wire = _gather(passages, "work"), _gather(passages, "wire")
+        narrow = np.concatenate(roles).astype(np.min_scalar_type(role))
         return Score(
-            Pieces(work, wire, np.concatenate(roles), transfers),
-            mean,
+            Pieces(work, wire, narrow, transfers),
             stall=np.concatenate([passage.stall for passage in passages]),
             recompute_share=np.concatenate([passage.recompute for passage in passages])
             / np.maximum(usual, 1e-300),
@@ -93,7 +105,8 @@ class ScoreWriter:
             form,
             template,
             work=np.repeat(template.seconds[None] * slowest, count, axis=0),
-            mean=np.repeat(template.seconds[None] * average, count, axis=0),
+            steady_mean=template.seconds * average,
+            expert_mean={},
             wire=np.zeros((count, width)),
             stall=np.zeros(width),
             recompute=template.recompute * average,
@@ -130,11 +143,9 @@ class ScoreWriter:
                 passage.recompute[index] += seconds.mean() if again else 0.0
         if self._slowdowns is not None:
             by_rank = by_rank[:, self._setting.seats(self._place)] * self._slowdowns
-        passage.work[:, index], passage.mean[:, index] = (
-            by_rank.max(axis=1),
-            by_rank.sum(axis=1) / by_rank.shape[1],
-        )
-        uneven = (passage.work[:, index] > passage.mean[:, index] * (1 + 1e-12)).any()
+        passage.work[:, index] = by_rank.max(axis=1)
+        passage.expert_mean[index] = by_rank.sum(axis=1) / by_rank.shape[1]
+        uneven = (passage.work[:, index] > passage.expert_mean[index] * (1 + 1e-12)).any()
         if passage.template.woven and (uneven or self._slowdowns is not None):
             passage.by_rank[index] = by_rank
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sim.analysis.result import Result
 from sim.formats.runs import Run, read_runs
 from sim.loading import load, resolve
 from sim.simulation import simulate
@@ -56,6 +57,13 @@ def _has(document: Document, dotted: str) -> bool:
 
 
 def _row(run: Run, overrides: Mapping[str, Any], profile: ProfileSource) -> Row:
+    try:
+        return row_of(run, simulate(scenario_of(run, overrides, profile)))
+    except ScenarioError as error:
+        return row_of(run, None) | {"reason": str(error)}
+
+
+def row_of(run: Run, result: Result | None) -> Row:
     measured = run.measured
     row = {
         "id": run.id,
@@ -66,10 +74,8 @@ def _row(run: Run, overrides: Mapping[str, Any], profile: ProfileSource) -> Row:
         "measured_s": measured.step_time_s,
         "measured_memory_bytes": measured.peak_memory_bytes,
     } | dict.fromkeys(_UNKNOWN)
-    try:
-        result = simulate(scenario_of(run, overrides, profile))
-    except ScenarioError as error:
-        return row | {"reason": str(error)}
+    if result is None:
+        return row
     peak = result.memory["peak_bytes"]
     return row | {
         "moe": result.scenario.model.moe is not None,
