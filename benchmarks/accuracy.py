@@ -40,7 +40,10 @@ def measure(data: Path, around: Linearised) -> None:
     without = {source: around.best(source) for source in set(around.sources)}
     with ProcessPoolExecutor() as pool:
         rows = list(pool.map(_predict, cases, [without[case.source] for case in cases]))
-    unseen = [row | {"predicted_s": row["unseen_s"], "error": row["unseen_s"] / row["measured_s"] - 1} for row in rows]
+    unseen = [
+        row | {"predicted_s": row["unseen_s"], "error": row["unseen_s"] / row["measured_s"] - 1}
+        for row in rows
+    ]
     _print(rows, score(rows), score(unseen))
     confidence.RECORD.write_text(json.dumps(_record(cases, unseen), indent=1) + "\n")
     points = {
@@ -52,7 +55,10 @@ def measure(data: Path, around: Linearised) -> None:
 
 def _print(rows: list[Row], fitted: Row, unseen: Row) -> None:
     print("| Source | Runs | Error | Bias | Left out |\n|---|---|---|---|---|")
-    named = [(each["source"], each, other) for each, other in zip(fitted["sources"], unseen["sources"], strict=True)]
+    named = [
+        (each["source"], each, other)
+        for each, other in zip(fitted["sources"], unseen["sources"], strict=True)
+    ]
     for name, each, other in [*named, *((kind, fitted[kind], unseen[kind]) for kind in ("dense", "moe"))]:
         errors = f"{each['mean_abs_error']:.1%} | {each['bias']:+.1%} | {other['mean_abs_error']:.1%}"
         print(f"| {name} | {each['compared']} | {errors} |")
@@ -79,7 +85,11 @@ def _record(cases: list[Case], unseen: list[Row]) -> dict[str, Any]:
         weights = [1 / sources.count(source) for source in sources]
         low, high = np.quantile(ratios, [0.1, 0.9], weights=weights, method="inverted_cdf")
         ranges[kind] = {"runs": len(rows), "low": round(low, 3), "high": round(high, 3)}
-    return {"ranges": ranges, "traits": {key: sorted(values) for key, values in traits.items()}, "sizes": sizes}
+    return {
+        "ranges": ranges,
+        "traits": {key: sorted(values) for key, values in traits.items()},
+        "sizes": sizes,
+    }
 
 
 def main() -> None:

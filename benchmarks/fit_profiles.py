@@ -85,7 +85,9 @@ class Case:
         found = {(scenario.software.name, key): f"software.costs.{key}" for key in SOFTWARE}
         if scenario.model.moe:
             found |= {("megatron-core", key): f"software.costs.{key}" for key in EXPERTS}
-        return found | {(device, key): f"cluster.device.in_training.{key}" for key in DEVICE if felt.get(key, True)}
+        return found | {
+            (device, key): f"cluster.device.in_training.{key}" for key in DEVICE if felt.get(key, True)
+        }
 
     def settings(self, values: Values) -> dict[str, Any]:
         known = values | DEFINED
@@ -161,7 +163,9 @@ class Linearised:
 def linearise(cases: list[Case], values: Values, pool: ProcessPoolExecutor) -> Linearised:
     measured = list(pool.map(_measure, cases, repeat(values)))
     slopes = np.array([[found.get(key, 0.0) for key in values] for _, found in measured])
-    return Linearised(values, [case.source for case in cases], np.array([miss for miss, _ in measured]), slopes)
+    return Linearised(
+        values, [case.source for case in cases], np.array([miss for miss, _ in measured]), slopes
+    )
 
 
 def fit_profiles(data: Path, rounds: int = 5, start: Values | None = None) -> Linearised:
@@ -180,8 +184,14 @@ def fit_profiles(data: Path, rounds: int = 5, start: Values | None = None) -> Li
 
 def write_presets(values: Values) -> None:
     def section(name: str, prefix: str, keys: Iterable[str]) -> dict[str, object]:
-        known = {key: value for (preset, key), value in (values | DEFINED).items() if preset == name and key in keys}
-        timed = {key: microseconds(value) for key, value in known.items() if isinstance(written(key, value), str)}
+        known = {
+            key: value
+            for (preset, key), value in (values | DEFINED).items()
+            if preset == name and key in keys
+        }
+        timed = {
+            key: microseconds(value) for key, value in known.items() if isinstance(written(key, value), str)
+        }
         return {f"{prefix}.{key}": timed.get(key, rounded(value)) for key, value in known.items()}
 
     for name in PROFILES:

@@ -8,7 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 Points = Mapping[str, Sequence[tuple[float, float]]]
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00")  # Okabe and Ito's, safe for colour blindness
+COLOURS = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#CC79A7",
+    "#D55E00",
+)  # Okabe and Ito's, safe for colour blindness
 
 
 def axes(x_label: str, y_label: str, size: tuple[float, float] = (6.4, 4.0)) -> Axes:

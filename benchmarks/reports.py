@@ -1,11 +1,10 @@
 """What the report and the trace cost on top of the run: python benchmarks/reports.py [SCENARIO]"""
 
-import resource
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from speed import command_seconds
 from yardstick import yardstick
 
 REPEATS = 3
@@ -13,19 +12,13 @@ MOST_YARDSTICKS = {"--html": 4, "--trace": 8}
 MOST_REPORT_BYTES = 10e6
 
 
-def cpu_seconds(arguments: list[str]) -> float:
-    """Of the whole command, imports included."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, "-m", "sim", "run", *arguments], check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
 def main(scenario: str = "deepseek-v3") -> bool:
     with TemporaryDirectory() as folder:
         files = {"--html": Path(folder, "report.html"), "--trace": Path(folder, "trace.json")}
         commands = [[scenario], *([scenario, option, str(file)] for option, file in files.items())]
-        rounds = [[yardstick(), *map(cpu_seconds, commands)] for _ in range(REPEATS)]
+        rounds = [
+            [yardstick(), *(command_seconds("run", *each) for each in commands)] for _ in range(REPEATS)
+        ]
         sizes = {option: file.stat().st_size for option, file in files.items()}
     unit, plain, *others = map(min, zip(*rounds, strict=True))
     extra = {option: (seconds - plain) / unit for option, seconds in zip(files, others, strict=True)}

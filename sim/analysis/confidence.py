@@ -64,7 +64,7 @@ def confidence(scenario: Scenario, host_share: float) -> Confidence:
     ]
     largest = record["sizes"]
     outside += [
-        f"over {largest[key]:,} {key}" for key, size in sizes(scenario).items() if size > largest[key]
+        f"more {key} than in any measured run" for key, size in sizes(scenario).items() if size > largest[key]
     ]
     if scenario.software.exact:
         return Confidence(

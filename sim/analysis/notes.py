@@ -35,8 +35,7 @@ def warnings(run: Run, memory: dict[str, Any]) -> list[str]:
     if scenario.overlaps("ep") and scenario.layout.ep > 1 and not _is_woven(run):
         found.append(
             f"The ep overlap has no effect: {scenario.layout.schedule} pairs no forward with a "
-            "backward here. "
-            "Use 1f1b, interleaved or dualpipe, with more micro-batches."
+            "backward here. Use 1f1b, interleaved or dualpipe, with more micro-batches."
         )
     if scenario.layout.tp > scenario.cluster.scale_up.size and not scenario.cluster.graph:
         found.append(
@@ -110,9 +109,9 @@ def _experts(run: Run) -> Iterator[str]:
             f"are dropped; slots are {fate}."
         )
     if plans_placement(scenario):
-        known = (
-            "earlier steps" if loads.replay and loads.replay.step else "these same loads, which flatters it"
-        )
+        known = "their lasting popularity"
+        if loads.replay:
+            known = "earlier steps" if loads.replay.step else "these same loads, which flatters it"
         yield f"Experts are placed as EPLB would, planned on {known}."
     if deduplicates(scenario) and not (loads.replay and loads.replay.trace.token_experts is not None):
         yield "Tokens that reach each node and rank are estimated from the expert loads."
@@ -120,6 +119,8 @@ def _experts(run: Run) -> Iterator[str]:
         yield (
             "In overlapped pairs, idle time is split between ep and imbalance as a rank of mean load sees it."
         )
+        if scenario.layout.tp * scenario.layout.cp > 1:
+            yield "In those pairs a TP or CP collective waits for the whole expert group: 1% to 5% on the slow side."
 
 
 def _folding(run: Run) -> Iterator[str]:

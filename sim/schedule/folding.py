@@ -10,6 +10,8 @@ from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.workload.grid import RankGrid
 
+CHEAP_LAYER_PASSES = 5_000  # up to here, replicas that would not fold exactly are all simulated
+
 
 def fold_replicas(scenario: Scenario, grid: RankGrid, network: Network) -> list[Ints]:
     """Classes of replicas. The first of each is simulated, and stands for the rest."""
@@ -19,7 +21,8 @@ def fold_replicas(scenario: Scenario, grid: RankGrid, network: Network) -> list[
     irregular = scenario.inputs.graph is not None or (
         scenario.cluster.slow_links and not own_links(grid, network)
     )
-    if groups_differ(scenario) or (talks and irregular):
+    cheap = len(ranks) * scenario.micro_batches * scenario.model.layers <= CHEAP_LAYER_PASSES
+    if groups_differ(scenario) or (talks and (irregular or (cheap and not folds_exactly(grid, network)))):
         classes = unfolded(grid)
     else:
         mixed = _signatures(scenario, network, ranks)

@@ -5,18 +5,18 @@ from sim.schedule.templates import Template
 from sim.spec.scenario import Scenario
 
 
-def host_stalls(
-    scenario: Scenario, template: Template, durations: list[float], head_start: float
-) -> list[float]:
+def host_stalls(scenario: Scenario, template: Template, durations: list[float], update: bool) -> list[float]:
     """How long the device waits for the host before each piece, given each piece's usual duration.
 
-    The two are level when the action begins, and the host then needs `head_start` before its first launch.
+    The two are level when the action begins (or the optimizer's `update`, which bears the step's overhead).
     """
     stalls = [0.0] * len(durations)
     if scenario.software.exact:
         return stalls
-    sync_time = scenario.software.costs.sync_time * host_pace(scenario)
-    host, device = head_start, 0.0
+    costs, pace = scenario.software.costs, host_pace(scenario)
+    sync_time = costs.sync_time * pace
+    action_time = 0.0 if scenario.software.cuda_graphs == "full" else costs.action_time * pace
+    host, device = costs.step_overhead if update else action_time, 0.0
     side_done = [0.0, 0.0]
     for index, piece in enumerate(template.pieces):
         reached = device

@@ -205,16 +205,10 @@ class ScoreWriter:
         return channel, sizes, channel.seconds(sizes)
 
     def _add_stalls(self, passage: Passage) -> None:
-        costs, template = self._scenario.software.costs, passage.template
+        template = passage.template
         inline = np.array([cue.mode != "exchange" for cue in template.cues]) if template.woven else 1.0
         durations = np.maximum(passage.work, passage.wire * inline).sum(axis=0) / len(passage.work)
-        head_start = costs.action_time * (self._scenario.software.cuda_graphs != "full")
-        head_start = (
-            head_start * self._scenario.cluster.device.in_training.host_slowdown
-            if passage.form
-            else costs.step_overhead
-        )
-        passage.stall = np.array(host_stalls(self._scenario, template, durations.tolist(), head_start))
+        passage.stall = np.array(host_stalls(self._scenario, template, durations.tolist(), not passage.form))
         passage.work += passage.stall
         for index, by_rank in passage.by_rank.items():
             passage.by_rank[index] = by_rank + passage.stall[index]

@@ -46,6 +46,8 @@ class Routing(Section):
             raise ValueError(f"load: {self.load} needs routing.{needed}")
         if self.drift and self.load in ("balanced", "trace"):
             raise ValueError(f"drift needs a random load such as uniform or zipf, not {self.load}")
+        if self.redundant_experts and self.placement == "round-robin":
+            raise ValueError("redundant experts are placed by load, not round-robin; set placement: balanced")
         if self.pad and self.capacity_factor is None:
             raise ValueError("pad fills each slot up to a capacity; set routing.capacity_factor, e.g. 1.25")
         return self
