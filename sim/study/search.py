@@ -174,7 +174,11 @@ class _Queue:
             if index is None:
                 with suppress(ScenarioError):  # the engine would refuse it for the same reason
                     self._look_closer(lead)
-            elif index in self._open(lead):
+            elif index not in self._open(lead):
+                continue
+            elif lead.tighten_at(index):
+                self._push(lead.time[index], lead, index)
+            else:
                 yield lead.candidate(index)
 
     def _look_closer(self, lead: Lead) -> None:

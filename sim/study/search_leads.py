@@ -12,6 +12,7 @@ from sim.routing.replay import replayed_steps
 from sim.study.grid import Settings
 from sim.study.search_path import Path
 from sim.study.search_probe import Routes
+from sim.study.search_replica import one_replica_floor
 from sim.study.search_screen import Rack, Screen
 from sim.study.search_space import Chain, Kit, Space
 
@@ -47,6 +48,7 @@ class Lead:
     memory: Floats
     seat: tuple[Rack, int] | None = None  # where it was screened
     _steps: Iterator[None] | None = field(default=None, repr=False)
+    _settled: set[int] = field(default_factory=set)
 
     def candidate(self, index: int) -> Candidate:
         return Candidate(self.space, self.kit, self.chain, self.zeros[index])
@@ -61,6 +63,15 @@ class Lead:
         self._steps = self._steps or self._looks(routes)
         return next(self._steps, False) is None
 
+    def tighten_at(self, index: int) -> bool:
+        """The last look, which is at one ZeRO stage. False if it has been taken."""
+        if index in self._settled:
+            return False
+        self._settled.add(index)
+        floor = one_replica_floor(self.space.load(self.candidate(index).settings))
+        self.time[index] = max(self.time[index], floor)
+        return True
+
     def _looks(self, routes: Routes) -> Iterator[None]:
         fullest = 0
         if self.seat:
@@ -72,12 +83,14 @@ class Lead:
     def _screen_closely(self, rack: Rack, row: int) -> Iterator[None]:
         rows, drawn = np.array([row]), None
         floors = rack.time(rows)[:, 0]
-        if rack.screen.meter.skewed:
-            for drawn in (floors[0].argmax()[None], np.arange(self.chain.pp))[: self.chain.pp]:
+        if skewed := rack.screen.meter.skewed:
+            # Drawing loads is dear, and tells little about woven pairs, so these get only the busiest position.
+            everywhere = [np.arange(self.chain.pp)] * (self.chain.pp > 1 and not rack.woven)
+            for drawn in (floors[0].argmax()[None], *everywhere):
                 floors = rack.time(rows, drawn)[:, 0]
                 self.time = np.maximum(self.time, floors.max(axis=1))
                 yield
-        for position in np.argsort(-floors[0])[:REHEARSED].tolist():
+        for position in np.argsort(-floors[0])[: 1 if skewed else REHEARSED].tolist():
             self.time = np.maximum(self.time, rack.rehearsed(row, position, drawn))
             yield
 
@@ -86,11 +99,12 @@ class Lead:
         times = []
         for step in replayed_steps(scenario):
             path = Path(scenario, self.zeros, step, routes)
-            for positions in ([fullest], range(self.chain.pp)):
-                self.memory = np.maximum(self.memory, path.memory(positions))
-                if not self.may_fit():
-                    return
-            times.append(path.time())
+            self.memory = np.maximum(self.memory, path.memory_at(fullest))
+            if not self.may_fit():
+                return
+            time, memory = path.follow()
+            self.memory = np.maximum(self.memory, memory)
+            times.append(time)
         self.time = np.maximum(self.time, [median_low(steps) for steps in np.transpose(times).tolist()])
 
 

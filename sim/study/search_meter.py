@@ -26,6 +26,7 @@ from sim.spec.scenario import Scenario
 from sim.study.search_probe import Probe, Routes
 from sim.study.search_space import Chain, Kit, Space
 from sim.workload.block import Block
+from sim.workload.experts import deduplicates
 from sim.workload.grid import RankGrid
 from sim.workload.operator import Group
 
@@ -126,11 +127,24 @@ class Meter:
         if not self.skewed:
             return self._expert_times(probe, probe.even, 0)[..., 0]
         times = self._expert_times(probe, None, 0)[..., 0]
+        if self._even_is_quickest(kit):
+            transfers = [WAITS, EXCHANGES]
+            times[:, transfers] = self._expert_times(probe, probe.even, 0)[:, transfers, 0]
         rows = kit.tokens * kit.etp * moe.top_k * self._kept
         for index, beat in _expert_beats(probe):
             for cost, _ in beat.expert_costs:
                 times[index, COMPUTE] += rows * _best_rate(cost, kit.tokens * kit.ep * kit.etp)
         return times
+
+    def _even_is_quickest(self, kit: ExpertKit) -> bool:
+        """Of all loads, for the transfers: so if every row is sent once and every rank lies alike."""
+        scenario, ranks = self.scenario, kit.ep * kit.etp
+        up, trace = scenario.cluster.scale_up, scenario.inputs.trace
+        alike = up.kind != "torus" and (ranks <= up.size or not (ranks % up.size or up.size % kit.etp))
+        altered = (
+            scenario.routing.capacity_factor or scenario.routing.redundant_experts or deduplicates(scenario)
+        )
+        return alike and not altered and not (trace and trace.counts.shape[3] > 1)
 
     def _drawn(self, kit: ExpertKit, batches: int, layer: int) -> Floats:
         """[mean or least over the micro-batches, pass, part], with the loads of the first expert group."""

@@ -3,17 +3,19 @@
 Left out, as they only add time: transfers that meet on a link, and every class of replicas but the first.
 """
 
-from collections.abc import Iterable
-from functools import cache, cached_property
+from copy import copy
+from functools import cache
+from itertools import groupby
 
 import numpy as np
 
 from sim.analysis.memory import Allocator, resident
-from sim.hardware.tiers import Floats
+from sim.hardware.tiers import Floats, Ints
 from sim.schedule import folding
 from sim.schedule.action import Pass, input_of, output_of
 from sim.schedule.beats import BeatMaker
-from sim.schedule.costing import StageRows, expert_work
+from sim.schedule.copies import copies_across_positions
+from sim.schedule.costing import _moe_layers, _stage_rows, expert_work
 from sim.schedule.expert_work import ExpertWork
 from sim.schedule.score import ScoreWriter
 from sim.schedule.setting import Setting
@@ -37,54 +39,53 @@ class Path:
         self._variants = [scenario.model_copy(update={"layout": layout}) for layout in layouts]
         self._positions = range(scenario.layout.pp)
 
-    @cached_property
-    def _experts(self) -> ExpertWork | None:
-        return expert_work(self._setting, self._setting.places[0])
+    def memory_at(self, position: int) -> Floats:
+        """[zero]: allocated bytes."""
+        return self._memory(position, expert_work(self._setting, self._setting.places[position]))
 
-    def memory(self, positions: Iterable[int]) -> Floats:
-        """[zero]: the most bytes allocated at any of these positions."""
-        peaks: Floats = np.max([self._memory_at(position) for position in positions], axis=0)
-        return peaks
+    def follow(self) -> tuple[Floats, Floats]:
+        """Each [zero]: the seconds of the step, and the most bytes allocated at any position."""
+        setting, durations, memories = self._setting, {}, []
+        held = setting.stages_at.__getitem__
+        for _, positions in groupby(sorted(self._positions, key=held), held):
+            experts = expert_work(
+                setting, setting.places[0]
+            )  # anew, so that earlier layers' loads are let go
+            for position in positions:
+                durations[position] = self._durations(position, experts)
+                memories.append(self._memory(position, experts))
+        ends = np.array(self._ends(durations))
+        return np.array([self._step(variant, ends) for variant in self._variants]), np.max(memories, axis=0)
 
-    def time(self) -> Floats:
-        """[zero]."""
-        ends = np.array(self._ends())
-        scenario, times = self._scenario, []
-        for variant in self._variants:
-            reducing, updating = np.array([self._closing(variant, p) for p in self._positions]).T
-            ready = ends + reducing
-            times.append(((ready.max() if scenario.software.clip_gradients else ready) + updating).max())
-        return np.array(times)
+    def _step(self, scenario: Scenario, ends: Floats) -> float:
+        reducing, updating = np.array([self._closing(scenario, position) for position in self._positions]).T
+        ready = ends + reducing
+        setting = copy(self._setting)
+        setting.scenario = scenario
+        for copies in copies_across_positions(setting):
+            size, holders = copies.parameters * scenario.training.gradient_bytes, list(copies.positions)
+            ready[holders] = ready[holders].max() + self._seconds("all_reduce", self._across(holders), size)
+        return float(((ready.max() if scenario.software.clip_gradients else ready) + updating).max())
 
-    def _memory_at(self, position: int) -> list[float]:
-        setting, rows = self._setting, {}
-        blocks = {stage: setting.blocks(stage) for stage in setting.stages_at[position]}
-        for stage in blocks:
-            layers = [layer for block, layer in setting.stages[stage] if block.expert_parameters]
-            if layers and (experts := self._experts):
-                sources = [experts.source_of(layer) for layer in layers if layer is not None]
-                received = np.array([experts.received_rows(source) for source in sources], np.float32)
-                rows[stage] = StageRows(received.sum(axis=0), received.max(axis=0))
-        peak = sum(Allocator(self._scenario, setting.order[position], blocks).usage(rows).peak)
-        every = [block for stage in blocks.values() for block in stage]
-        own, *others = (
-            sum(resident(each, setting.held[position], every)) for each in (self._scenario, *self._variants)
-        )
-        return [peak - own + other for other in others]
-
-    def _durations(self, position: int) -> list[float]:
+    def _memory(self, position: int, experts: ExpertWork | None) -> Floats:
         setting = self._setting
-        score = ScoreWriter(setting, setting.places[position], self._experts).write()
-        seconds = {passage: passage_seconds(passage)[0].tolist() for passage in score.passages}
-        return [
-            seconds[passage][version]
-            for passage, version in map(score.versions.__getitem__, setting.order[position])
-        ]
+        blocks = {stage: setting.blocks(stage) for stage in setting.stages_at[position]}
+        layers = {stage: _moe_layers(setting, stage) for stage in blocks}
+        rows = {stage: _stage_rows(experts, each) for stage, each in layers.items() if experts and each}
+        peak = sum(Allocator(self._scenario, setting.order[position], blocks).usage(rows).peak)
+        held, every = setting.held[position], [block for stage in blocks.values() for block in stage]
+        passing = peak - sum(resident(self._scenario, held, every))
+        return np.array([passing + sum(resident(variant, held, every)) for variant in self._variants])
 
-    def _ends(self) -> list[float]:
+    def _durations(self, position: int, experts: ExpertWork | None) -> list[float]:
+        score = ScoreWriter(self._setting, self._setting.places[position], experts).write()
+        seconds = {passage: passage_seconds(passage)[0].tolist() for passage in score.passages}
+        versions = map(score.versions.__getitem__, self._setting.order[position])
+        return [seconds[passage][version] for passage, version in versions]
+
+    def _ends(self, durations: dict[int, list[float]]) -> list[float]:
         """When each position has run its last action."""
         order, stages = self._setting.order, len(self._setting.stages)
-        durations = [self._durations(position) for position in self._positions]
         send, blocking = cache(self._send_seconds), not self._scenario.overlaps("pp")
         where = {
             output_of(each): p for p, actions in enumerate(order) for action in actions for each in action
@@ -113,9 +114,11 @@ class Path:
         return free
 
     def _send_seconds(self, source: int, target: int) -> float:
-        setting = self._setting
-        groups = np.stack([setting.ranks(setting.places[end]) for end in (source, target)], axis=-1)
-        return self._seconds("send", groups, boundary_bytes(self._scenario))
+        return self._seconds("send", self._across([source, target]), boundary_bytes(self._scenario))
+
+    def _across(self, positions: list[int]) -> Ints:
+        """Groups that join each rank to its peers at the other positions."""
+        return np.stack([self._setting.ranks(self._setting.places[each]) for each in positions], axis=-1)
 
     def _closing(self, scenario: Scenario, position: int) -> tuple[float, float]:
         """The seconds of reductions after the last action, and those of the update and its gather."""
@@ -139,5 +142,5 @@ class Path:
             return transfer("reduce_scatter" if zero else "all_reduce", training.gradient_bytes), updating
         return 0.0, updating
 
-    def _seconds(self, pattern: str, groups: np.ndarray, size: float) -> float:
+    def _seconds(self, pattern: str, groups: Ints, size: float) -> float:
         return float(self._setting.wiring.collective(pattern, groups, size).seconds(np.array([[size]]))[0])

@@ -115,7 +115,7 @@ class Rack:
         self, screen: Screen, chain: Chain, placing: _Placing, woven: bool, kits: Ints, batches: Ints
     ) -> None:
         self.screen, self.chain, self.kits = screen, chain, kits
-        self._placing, self._woven, self._batches = placing, woven, batches
+        self._placing, self.woven, self._batches = placing, woven, batches
         self._base, self._meter = screen.space.base, screen.meter
         # The meter times transfers at the first position; others count only if they lie alike in their nodes.
         up, width = self._base.cluster.scale_up, self._base.cluster.devices // chain.pp
@@ -128,27 +128,39 @@ class Rack:
 
     def memory(self, rows: Ints) -> Floats:
         """[zero, row, position]: allocated bytes."""
-        screen, placing, training, kits = self.screen, self._placing, self._base.training, self.kits[rows]
-        dense = self._dense(rows, 1)
-        each = np.array([self._meter.for_each_token(*screen.expert_kits[kit][2:]) for kit in kits.tolist()]).T
-        moe = self._meter.moe_layers
-        ends_in_moe = np.append(moe[:-1], 0)
-        for_token = np.outer(each[SAVED], moe @ placing.live) + np.outer(
-            each[BRIEF], ends_in_moe @ placing.running
-        )
-        activations = (
-            dense[SAVED] @ placing.live
-            + dense[BRIEF] @ placing.running
-            + screen.tokens[kits, None] * for_token
-        )
-        held, width = self._parameters(rows), self._base.cluster.devices // self.chain.pp
-        whole = held[0] + held[1]
-        shard = (held[0] * screen.tp[kits, None] + held[1] * (screen.ep * screen.etp)[kits, None]) / width
-        states = ((1, training.optimizer_bytes), (2, training.gradient_bytes), (3, training.element_bytes))
-        total: Floats = activations + sum(
-            np.where(screen.zeros >= zero, shard, whole) * size for zero, size in states
-        )
+        screen, placing, kits, moe = self.screen, self._placing, self.kits[rows], self._meter.moe_layers
+        dense, each = self._dense(rows, 1), self._for_each_token(rows)
+        tokens = screen.tokens[kits]
+        saved = dense[SAVED] + np.outer(tokens * each[SAVED], moe)
+        brief = dense[BRIEF] + np.outer(tokens * each[BRIEF], np.append(moe[:-1], 0))
+        # With a capacity, the engine may find the backward pass fullest at another block than the last.
+        uncapped = self._base.routing.capacity_factor is None
+        total: Floats = saved @ placing.live + uncapped * brief @ placing.running + self._resident(rows)
         return total
+
+    def _resident(self, rows: Ints) -> Floats:
+        screen, base, kits = self.screen, self._base, self.kits[rows]
+        dense, experts = self._parameters(rows)
+        held, width = self._placing.held, base.cluster.devices // self.chain.pp
+        whole = (dense + experts) @ held
+        shard = (
+            (dense * screen.tp[kits, None] + experts * (screen.ep * screen.etp)[kits, None]) @ held / width
+        )
+        # ZeRO-2 and 3 keep room for whole layers, of which MoE layers are the largest.
+        common = np.append(self._meter.moe_layers[:-1] == bool(base.model.moe), False)
+        common[0] = False
+        layer, layers = (dense + experts)[:, common].min(axis=1, keepdims=True), common @ held
+        states = (
+            (1, base.training.optimizer_bytes, 0),
+            (2, base.training.gradient_bytes, 1 + base.overlaps("dp_grad")),
+            (3, base.training.element_bytes, 1 + base.layout.prefetch_layers * base.overlaps("dp_param")),
+        )
+        sharded = shard < whole * (1 - 1e-9)
+        sizes = [
+            size * np.where(screen.zeros >= zero, shard + sharded * layer * np.minimum(layers, room), whole)
+            for zero, size, room in states
+        ]
+        return np.asarray(np.sum(sizes, axis=0))
 
     def fitting(self, allocated: Floats) -> Floats:
         return np.asarray(fits(self._base, allocated * (1 - 1e-9)))  # type: ignore[arg-type]
@@ -159,7 +171,7 @@ class Rack:
         exposed, hidden = self._data_parallel(rows)
         floor: Floats = np.maximum.reduce(np.broadcast_arrays(
             idle + busy,
-            (work if self._woven else busy) + exposed,
+            (work if self.woven else busy) + exposed,
             work + exposed + hidden * self._meter.drag("all_gather"),
             exposed + hidden,
         ))  # fmt: skip
@@ -199,7 +211,7 @@ class Rack:
             usual, ahead, leading = mean @ placing.visits, least @ placing.ahead, least @ placing.leading
         work = usual.sum(axis=0) * batches
         fill, drain = (_serial(times, self._wired.min()) for times in ahead)
-        if self._woven:
+        if self.woven:
             drag = min(map(self._meter.drag, ("dispatch", "all_gather")))
             busy = _overlapped(work - leading[0], self._wired, drag) + _serial(leading[0], self._wired)
             drain = ahead[1, COMPUTE]
@@ -222,20 +234,21 @@ class Rack:
             times[..., item] = moe[item] * self._meter.drawn(kit, int(self._batches[row]), layer)
         return times
 
+    def _for_each_token(self, rows: Ints) -> Floats:
+        kits = map(self.screen.expert_kits.__getitem__, self.kits[rows].tolist())
+        return np.array([self._meter.for_each_token(kit.etp, kit.recompute) for kit in kits]).T
+
     def _parameters(self, rows: Ints) -> tuple[Floats, Floats]:
-        """Dense and expert, each [row, position]."""
-        screen, kits, held = self.screen, self.kits[rows], self._placing.held
-        each = [self._meter.for_each_token(*screen.expert_kits[kit][2:])[PARAMETERS] for kit in kits.tolist()]
-        experts = np.outer(
-            each * (self._base.local_experts // screen.ep[kits]), self._meter.moe_layers @ held
-        )
-        return self._dense(rows, 1)[PARAMETERS] @ held, experts
+        """Dense and expert, each [row, item]."""
+        local = self._base.local_experts // self.screen.ep[self.kits[rows]]
+        experts = np.outer(self._for_each_token(rows)[PARAMETERS] * local, self._meter.moe_layers)
+        return self._dense(rows, 1)[PARAMETERS], experts
 
     def _data_parallel(self, rows: Ints) -> tuple[Floats, Floats]:
         """[zero, row, position]: seconds of transfers that stop the compute stream, and of the others."""
         base, zeros, pp, rates = self._base, self.screen.zeros, self.chain.pp, self.screen.gradient_rates
         dense, expert = np.stack([rates(self.kit(row), pp) for row in rows.tolist()], axis=-1)[..., None]
-        held = self._parameters(rows)
+        held = np.array(self._parameters(rows)) @ self._placing.held
         whole, half = (dense * held[0] + expert * held[1]) * self._wired
         passes = self._batches[rows, None] * self._placing.visits.max()
         reducing = (

@@ -12,7 +12,7 @@ from sim.spec.scenario import Scenario
 from sim.study.grid import Progress, Settings, Vary, choices_of, loaded_if_valid, points_of, silent
 from sim.study.journal import Journal
 from sim.study.rows import Row, flatten, frame
-from sim.study.workers import Workers
+from sim.study.workers import Workers, WorkersLostError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,13 +53,18 @@ def sweep_rows(
     saved = Journal(regular.with_name(f"{regular.name}.unfinished") if regular else journal)
     grid = _Grid(source, points_of(choices), saved, progress)
     due = 0.0
-    with workers:
-        for (index, key), answer in workers.answers(grid.work()):
-            saved.add(key, answer)
-            grid.finish(index, answer)
-            if regular and (began := time.monotonic()) >= due:
-                write_csv(regular, map(flatten, grid.rows()))
-                due = began + PAUSE_OVER_WRITE * (time.monotonic() - began)
+    try:
+        with workers:
+            for (index, key), answer in workers.answers(grid.work()):
+                saved.add(key, answer)
+                grid.finish(index, answer)
+                if regular and (began := time.monotonic()) >= due:
+                    write_csv(regular, map(flatten, grid.rows()))
+                    due = began + PAUSE_OVER_WRITE * (time.monotonic() - began)
+    except (KeyboardInterrupt, WorkersLostError):
+        if regular and (rows := grid.rows()):
+            write_csv(regular, map(flatten, rows))
+        raise
     rows = grid.rows()
     if out:
         write_csv(out, map(flatten, rows))

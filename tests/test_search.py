@@ -1,0 +1,161 @@
+"""The search prunes with floors, so its answers must be those of simulating everything."""
+
+import random
+
+import numpy as np
+import pytest
+from core_cases import MOE, REALISTIC, TOY, drawn, toy
+
+import sim
+from sim.study.search import find_layouts, spaces_of
+from sim.study.search_leads import ROUNDING, Screened
+from sim.study.search_split import balanced_split
+from sim.study.workers import Workers
+
+ONLY_DP = {f"layout.{axis}": [1] for axis in ("tp", "cp", "pp", "ep", "etp", "zero")} | {
+    "training.micro_batch": [1],
+    "training.recompute": ["none"],
+}
+
+
+def found(scenario, vary=None, **options):
+    return find_layouts(scenario, vary, Workers(1), **options)
+
+
+def floors_of_own_layout(scenario):
+    """Time and memory after each closer look, for every ZeRO stage."""
+    layout, training = scenario.layout, scenario.training
+    axes = ("tp", "cp", "pp", "vpp", "ep", "etp", "schedule", "sequence_parallel")
+    vary = {f"layout.{axis}": [getattr(layout, axis)] for axis in axes}
+    vary |= {"training.micro_batch": [training.micro_batch], "training.recompute": [training.recompute]}
+    for _, lead in Screened(spaces_of(scenario, vary)).fastest_first():
+        while lead.tighten({}):
+            pass
+        yield lead
+
+
+def check_floors(seed):
+    scenario = toy(drawn(seed, odd=seed % 2), {"cluster.device.memory": "1000 TB"})
+    try:
+        leads = list(floors_of_own_layout(scenario))
+    except sim.ScenarioError as error:  # dead links were drawn, which the engine must refuse as well
+        with pytest.raises(sim.ScenarioError, match=str(error)[:30]):
+            sim.simulate(scenario)
+        return
+    assert leads or scenario.layout.stage_layers
+    for lead in leads:
+        for index in {seed % 4, 3 - seed // 4 % 2}:
+            lead.tighten_at(index)
+            result = sim.simulate(sim.load(scenario, lead.candidate(index).settings))
+            assert lead.time[index] * ROUNDING <= result.step_time_s
+            assert lead.memory[index] * ROUNDING <= result.memory["peak_bytes"]
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_no_floor_is_above_the_engine(seed):
+    check_floors(seed)
+
+
+def test_with_nothing_shared_the_closest_floor_is_the_step():
+    scenario = toy(MOE, REALISTIC, devices=4, pp=2, ep=2, layers=4, global_batch=8, overlap=["ep"])
+    for lead in floors_of_own_layout(scenario):
+        result = sim.simulate(sim.load(scenario, lead.candidate(1).settings))
+        assert lead.time[1] == pytest.approx(result.step_time_s, rel=0.02)
+        assert lead.memory[1] == pytest.approx(result.memory["peak_bytes"])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_top_and_the_front_equal_those_of_an_exhaustive_search(seed):
+    rng, changes = random.Random(seed), drawn(100 + seed, most_devices=8)
+    peak = sim.simulate(toy(changes)).memory["peak_bytes"]
+    scenario = toy(changes, {"cluster.device.memory": f"{peak * rng.uniform(0.9, 1.5)} B"})
+    layout = scenario.layout
+    vary = ONLY_DP | {
+        "layout.tp": [1, 2],
+        "layout.pp": [1, layout.pp, 2],
+        "layout.ep": [layout.ep, 2 if scenario.model.moe else 1],
+        "layout.schedule": [layout.schedule, "1f1b"],
+        "layout.vpp": [1, layout.vpp],
+        "layout.zero": rng.sample(range(4), 2),
+        "training.recompute": ["none", "full"] if seed % 2 else ["none"],
+    }
+    everything = found(scenario, vary, top=3, exhaustive=True)
+    pruned = found(scenario, vary, top=3, front=seed < 3)
+    assert everything.simulated == everything.considered == pruned.considered >= pruned.simulated
+    assert pruned.best == everything.best
+    assert all(row["result"]["memory"]["fits"] for row in pruned.best)
+    if seed < 3:
+        assert pruned.front == everything.front
+
+
+def test_considered_counts_the_layouts_that_pass_the_rules():
+    # tp = 3 divides no 8 heads, and tp x pp = 16 no 8 devices: that leaves 3 x 2 - 1.
+    vary = ONLY_DP | {"layout.tp": [1, 2, 3, 8], "layout.pp": [1, 2], "layout.schedule": ["1f1b"]}
+    assert found(toy(devices=8), vary).considered == 5
+
+
+def test_most_layouts_are_never_simulated_and_each_row_runs_again_from_its_settings():
+    scenario = toy(REALISTIC, devices=8, layers=4, global_batch=16)
+    answer = found(scenario, {"training.micro_batch": [1, 2]}, top=2)
+    assert answer.simulated < answer.considered / 20
+    for row in answer.best:
+        assert sim.simulate(sim.load(scenario, row["settings"])).to_dict() == row["result"]
+
+
+def test_the_scenarios_own_layout_binds_no_other_and_never_beats_the_winner():
+    own = {"pp": 2, "vpp": 2, "tp": 2, "sequence_parallel": False, "stage_layers": [1, 3, 2, 0]}
+    scenario, vary = toy(devices=4, layers=6, global_batch=6, micro_batch=3, **own), {"layout.zero": [1]}
+    answer = found(scenario, vary, top=1)
+    assert answer.best[0]["result"]["step_time_s"] <= sim.simulate(scenario).step_time_s
+    assert answer.considered == found(toy(devices=4, layers=6, global_batch=6, tp=2), vary).considered + 1
+
+
+def test_a_scenario_needs_no_valid_layout_of_its_own():
+    unsplit = TOY | {"cluster.devices": 4, "training.global_batch": 2}  # dp = 4 cannot share 2 sequences
+    table = sim.search(unsplit, ONLY_DP | {"layout.tp": [1, 2]}, jobs=1)
+    assert table["layout.tp"].tolist() == [2]
+    assert table.attrs["considered"] == 1
+
+
+def test_a_heavy_head_takes_layers_off_the_last_stage():
+    # A head worth 4 layers: 8 + 4 units over 4 stages is 3 each, and the head alone is more.
+    costs = np.array([0, *[1] * 8, 4.0])
+    split = balanced_split(costs, np.arange(4), (2, 2, 2, 2))
+    assert (sum(split), max(split), split[-1]) == (8, 3, 0)
+    vary = ONLY_DP | {"layout.pp": [2], "layout.schedule": ["1f1b"]}
+    best = found(toy({"model.vocab": 32_768}, devices=2, layers=8, global_batch=16), vary).best
+    assert [row["settings"]["layout.stage_layers"] for row in best] == [
+        [6, 2]
+    ]  # the head is about 3.6 layers
+
+
+def test_when_nothing_fits_the_nearest_miss_comes_with_remedies_that_fit():
+    scenario = toy({"cluster.device.memory": "70 MB"}, devices=2)
+    vary = ONLY_DP | {"layout.zero": [0, 1], "layout.tp": [1, 2]}
+    answer = found(scenario, vary)
+    miss = answer.nearest_miss
+    everything = sim.sweep(scenario, vary, jobs=1)
+    assert answer.best == []
+    assert miss["result"]["memory"]["peak_bytes"] == everything["memory.peak_bytes"].min()
+    assert len(miss["remedies"]) > 1
+    for remedy in miss["remedies"]:
+        assert sim.simulate(sim.load(scenario, miss["settings"] | remedy)).memory["fits"]
+
+
+def test_keys_outside_the_layout_are_searched_too():
+    best = found(toy(devices=2), ONLY_DP | {"training.precision": ["bf16", "fp32"]}).best
+    assert [row["settings"]["training.precision"] for row in best] == ["bf16", "fp32"]
+
+
+@pytest.mark.parametrize(
+    ("vary", "message"),
+    [
+        ({"layout.tpp": [1]}, "did you mean 'tp'"),
+        ({"layout.tp": [3]}, "8 heads do not divide"),
+        ({"layout.schedule": ["fast"]}, "1f1b"),
+        ({"layout.tp": []}, "no values"),
+    ],
+)
+def test_choices_that_cannot_work_are_refused_with_the_reason(vary, message):
+    with pytest.raises(sim.ScenarioError, match=message):
+        found(toy(devices=2), vary)
