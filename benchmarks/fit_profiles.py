@@ -6,7 +6,7 @@ Gauss-Newton in log space, with a pull towards the starting values below. Every 
 import argparse
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ EXPERTS = {
     "dispatch_launch_time": (800e-6, 0.8),
     "expert_launch_time": (10e-6, 0.8),
     "expert_gemm_efficiency": (0.95, 0.15),
-    "dispatch_efficiency": (0.85, 0.2),
+    "exchange_delay": (0.35, 0.3),
     "dispatch_compute_share": (0.15, 0.3),
 }
 DEVICE = {
@@ -63,7 +63,7 @@ SOURCE_WEIGHT = 3.0  # a source counts as this many independent runs
 MOST_SLOW_RUNS = 12  # of one source; the rest are near repeats
 QUICK_ACTIONS = 400
 STEP = 0.08
-LONGEST_MOVE = 0.7
+MOVES = (0.4, 0.2, 0.1)  # the most that a log constant changes
 
 
 @dataclass(frozen=True)
@@ -115,18 +115,17 @@ def step_time(case: Case, values: Values, shortened: bool = False) -> float:
     return run(lower(Setting(sim.load(scenario, settings))).program).end
 
 
-def _measure(case: Case, values: Values) -> tuple[float, Values]:
-    """The log miss, and its slope in each log constant."""
-    short = step_time(case, values, shortened=True)
+def _measure(case: Case, values: Values) -> tuple[float, float, Values]:
+    """The log miss, the shortened step's time, and the miss's slope in each log constant."""
+    short, whole = step_time(case, values, shortened=True), step_time(case, values)
     slopes = {
         key: float(np.log(step_time(case, values | {key: values[key] * np.exp(STEP)}, True) / short)) / STEP
         for key in case.keys
         if key in values
     }
-    whole = step_time(case, values)
     slopes[case.scenario.software.name, "step_overhead"] *= short / whole  # paid once, however long the step
     assert case.run.measured.step_time_s
-    return float(np.log(whole / case.run.measured.step_time_s)), slopes
+    return float(np.log(whole / case.run.measured.step_time_s)), short, slopes
 
 
 def _thinned(cases: list[Case]) -> list[Case]:
@@ -160,24 +159,28 @@ class Linearised:
         return dict(zip(self.values, np.exp(here + move).tolist(), strict=True))
 
 
-def linearise(cases: list[Case], values: Values, pool: ProcessPoolExecutor) -> Linearised:
-    measured = list(pool.map(_measure, cases, repeat(values)))
-    slopes = np.array([[found.get(key, 0.0) for key in values] for _, found in measured])
-    return Linearised(
-        values, [case.source for case in cases], np.array([miss for miss, _ in measured]), slopes
-    )
+def improve(cases: list[Case], values: Values, pool: ProcessPoolExecutor) -> Linearised:
+    """Slopes are dear, so one set serves several moves, each shorter than the last."""
+    misses, shorts, found = zip(*pool.map(_measure, cases, repeat(values)), strict=True)
+    slopes = np.array([[each.get(key, 0.0) for key in values] for each in found])
+    around = Linearised(values, [case.source for case in cases], np.array(misses), slopes)
+    print(f"mean miss {np.abs(misses).mean():.1%}", flush=True)
+    for reach in MOVES:
+        values = around.best(reach=reach)
+        moved = np.log(np.divide(list(pool.map(step_time, cases, repeat(values), repeat(True))), shorts))
+        around = replace(around, values=values, misses=misses + moved)
+    return around
 
 
-def fit_profiles(data: Path, rounds: int = 5, start: Values | None = None) -> Linearised:
-    """Writes the presets. The last linearisation also gives the constants with any one source left out."""
+def fit_profiles(data: Path, rounds: int = 3, start: Values | None = None) -> Linearised:
+    """Writes the presets. The result also gives the constants with any one source left out."""
     cases = _thinned(read_cases(data))
     keys = dict.fromkeys(key for case in cases for key in case.keys if key not in DEFINED)
     values = {key: (start or {}).get(key, prior(key[1])[0]) for key in keys}
     with ProcessPoolExecutor() as pool:
-        for number in range(rounds):
-            around = linearise(cases, values, pool)
-            values = around.best(reach=LONGEST_MOVE if number < rounds - 1 else LONGEST_MOVE / 3)
-            print(f"round {number + 1}: mean miss {np.abs(around.misses).mean():.1%}", flush=True)
+        for _ in range(rounds):
+            around = improve(cases, values, pool)
+            values = around.values
     write_presets(values)
     return around
 

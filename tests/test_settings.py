@@ -55,6 +55,7 @@ CHANGES = [
         for key in Costs.model_fields
         if key.endswith("efficiency")
     ),
+    ("software.costs.exchange_delay", 0.9, SLOWER, {"software.overlap": ["ep"], "layout.pp": 1}),
     ("software.costs.collective_compute_share", 0.5, SLOWER, {"software.overlap": ["tp"]}),
     (
         "software.costs.dispatch_compute_share",

@@ -23,7 +23,7 @@ costs:
   attention_efficiency: 1.0
   elementwise_efficiency: 1.0
   collective_efficiency: 1.0
-  dispatch_efficiency: 1.0
+  exchange_delay: 0
   collective_compute_share: 0
   dispatch_compute_share: 0
   runtime_memory: 0 GiB

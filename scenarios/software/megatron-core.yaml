@@ -23,7 +23,7 @@ costs:
   attention_efficiency: 1.0
   elementwise_efficiency: 1.0
   collective_efficiency: 1.0
-  dispatch_efficiency: 1.0
+  exchange_delay: 0.35
   collective_compute_share: 0.12
   dispatch_compute_share: 0.15
   runtime_memory: 3 GiB

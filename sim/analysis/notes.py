@@ -120,7 +120,7 @@ def _experts(run: Run) -> Iterator[str]:
             "In overlapped pairs, idle time is split between ep and imbalance as a rank of mean load sees it."
         )
         if scenario.layout.tp * scenario.layout.cp > 1:
-            yield "In those pairs a TP or CP collective waits for the whole expert group: 1% to 5% on the slow side."
+            yield "There a TP or CP collective waits for the whole expert group, which adds 1% to 5%."
 
 
 def _folding(run: Run) -> Iterator[str]:

@@ -10,6 +10,7 @@ from sim.spec.scenario import Scenario
 from sim.workload.kernel import Kernel
 
 LARGEST_TABLE = 2**19
+EVERY_ROW_BELOW = 4096
 
 
 class Rows:
@@ -43,8 +44,14 @@ class ExpertCost:
                 values, index = np.unique(whole, return_inverse=True)
                 return self._evaluate(values)[index].reshape(whole.shape)
             self._first = max(0, least - margin)
-            self._table = self._evaluate(np.arange(self._first, most + margin + 1))
+            self._table = self._tabulate(np.arange(self._first, most + margin + 1))
         return self._table.take(whole - self._first if self._first else whole)
+
+    def _tabulate(self, rows: Ints) -> Floats:
+        """With many rows the time is a straight line from one step of the tile padding to the next."""
+        step = max(self._scenario.cluster.device.curves.tile // 2, 1)
+        knots = rows[(rows < EVERY_ROW_BELOW) | (rows % step <= 1) | (rows == rows[0]) | (rows == rows[-1])]
+        return np.interp(rows, knots, self._evaluate(knots))
 
     def _evaluate(self, rows: Ints) -> Floats:
         device, software = paced_device(self._scenario.cluster), self._scenario.software

@@ -33,9 +33,7 @@ class Route:
         if not software.exact and len(tier):
             fabrics = [each.fabric for each in network.tiers]
             reached = np.array([fabric.reached(pattern, members) for fabric in fabrics])
-            costs = software.costs
-            efficiency = costs.dispatch_efficiency if pattern == "deepep" else costs.collective_efficiency
-            bandwidth *= np.minimum(reached * efficiency, 1.0)[tier]
+            bandwidth *= np.minimum(reached * software.costs.collective_efficiency, 1.0)[tier]
             if reduces and network.tiers[0].name == "scale_up":
                 bandwidth[tier == 0] *= network.cluster.scale_up.in_switch_reduction
             widest = fabrics[tier.max()]

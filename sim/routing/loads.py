@@ -42,11 +42,13 @@ class Loads:
         self._sharers = scenario.layout.tp * scenario.layout.cp  # ranks that split the same sequences
         each = scenario.training.micro_batch
         sequences = each * max(1.0, self.senders / self._sharers)
-        self._drift = synthetic.drift_of(self.routing, self.moe.experts, sequences)
+        drift = synthetic.drift_of(self.routing, self.moe.experts, sequences)
         # How far one sender's loads stray from its group's, as a squared coefficient of variation.
         own_drift = synthetic.drift_of(self.routing, self.moe.experts, each)
-        self._between_senders = math.expm1(own_drift**2 - self._drift**2)
-        self._drifted_layers: dict[int, Floats] = {}
+        self._between_senders = math.expm1(own_drift**2 - drift**2)
+        self._drift_factors = (
+            synthetic.drift_factors(drift, self.moe.experts, scenario.seed) if drift else None
+        )
         self._plans: dict[int, tuple[Floats, placement.Slots | None]] = {}
 
     @property
@@ -71,8 +73,9 @@ class Loads:
         random = self.routing.load not in ("balanced", "trace")
         if random:
             batches, seed = self.scenario.micro_batches, self.scenario.seed
-            if self._drift:
-                shares = self._drifted(layer)[self._first_sequences(group) % synthetic.DRIFT_PERIOD]
+            if self._drift_factors is not None:
+                positions = self._first_sequences(group)
+                shares = synthetic.drifted(shares, self._drift_factors, positions, top_k, seed, layer)
             offered = synthetic.sample_rows(shares, everyone, top_k, batches, seed, layer, group)
             sent = offered[:, None] / self.senders
         else:
@@ -119,16 +122,6 @@ class Loads:
         scenario = self.scenario
         replica = group * self.senders // self._sharers
         return (np.arange(scenario.micro_batches) * scenario.dp + replica) * scenario.training.micro_batch
-
-    def _drifted(self, layer: int) -> Floats:
-        if layer not in self._drifted_layers:
-            shares, seed = self._plan(layer)[0], self.scenario.seed
-            self._drifted_layers[layer] = synthetic.drifted(shares, self._drift, self.moe.top_k, seed, layer)
-        return self._drifted_layers[layer]
-
-    def forget(self) -> None:
-        """Let go of what was drawn for the layers so far; it is drawn the same again if needed."""
-        self._drifted_layers.clear()
 
     def _plan(self, layer: int) -> tuple[Floats, placement.Slots | None]:
         if layer not in self._plans:

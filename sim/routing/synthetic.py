@@ -50,11 +50,18 @@ def drift_of(routing: Routing, experts: int, sequences: float) -> float:
     return routing.drift or 0.0
 
 
-def drifted(shares: Floats, drift: float, top_k: int, seed: int, layer: int) -> Floats:
-    """[position in the global batch modulo DRIFT_PERIOD, expert]."""
-    field = generator(seed, _DRIFT, layer).standard_normal((DRIFT_PERIOD, shares.shape[1]), np.float32)
-    field *= drift
-    return capped_shares(shares * np.exp(field, out=field), 1 / top_k)
+def drift_factors(drift: float, experts: int, seed: int) -> Floats:
+    """[DRIFT_PERIOD, expert]. All layers draw on this one table."""
+    return np.exp(drift * generator(seed, _DRIFT).standard_normal((DRIFT_PERIOD, experts)))
+
+
+def drifted(
+    shares: Floats, factors: Floats, positions: NDArray[np.int64], top_k: int, seed: int, layer: int
+) -> Floats:
+    """[position in the global batch, expert]. Each layer reads the table in an order of its own."""
+    draw = generator(seed, _DRIFT, layer + 1)
+    rows, columns = draw.permutation(DRIFT_PERIOD), draw.permutation(shares.shape[1])
+    return capped_shares(shares * factors[rows[positions % DRIFT_PERIOD]].take(columns, axis=1), 1 / top_k)
 
 
 def capped_shares(weights: Floats, cap: float) -> Floats:

@@ -51,8 +51,6 @@ def cost_step(setting: Setting) -> Costing:
                     received,
                 )
         untallied.difference_update(held)
-        if setting.loads:
-            setting.loads.forget()
     return Costing([scores[p.index] for p in setting.places], [rows[p.index] for p in setting.places], tally)
 
 

@@ -118,6 +118,8 @@ class ScoreWriter:
             self._add_experts(passage, index, batches[:count])
         for collective, indices in template.collectives.values():
             self._add_collective(passage, collective, indices, batches)
+        if template.woven and not self._scenario.software.exact:
+            self._delay_exchanges(passage)
         self._add_stalls(passage)
         return passage
 
@@ -203,6 +205,14 @@ class ScoreWriter:
         channel = setting.wiring.channel(Shape(collective.pattern, parts, rows.shape[2] > 1), groups)
         sizes = rows.reshape(len(rows), -1) * collective.bytes
         return channel, sizes, channel.seconds(sizes)
+
+    def _delay_exchanges(self, passage: Passage) -> None:
+        """An exchange is slower beside compute than alone, for as long as there is compute to run."""
+        exchanges = [cue.first for cue in passage.template.cues if cue.mode == "exchange"]
+        beside = np.minimum(
+            passage.wire[:, exchanges], passage.work.sum(axis=1, keepdims=True) / len(exchanges)
+        )
+        passage.wire[:, exchanges] += self._scenario.software.costs.exchange_delay * beside
 
     def _add_stalls(self, passage: Passage) -> None:
         template = passage.template

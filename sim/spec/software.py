@@ -30,7 +30,7 @@ class Costs(Section):
     attention_efficiency: Factor = Field(description="Over the device's curve")
     elementwise_efficiency: Factor = Field(description="Over the device's curve")
     collective_efficiency: Factor = Field(description="Over the links' curve")
-    dispatch_efficiency: Factor = Field(description="Over the links' curve, for DeepEP and HybridEP")
+    exchange_delay: Drag = Field(description="Added to an exchange by each second of compute beside it")
     collective_compute_share: Drag = Field(description="Of the compute units, held by a collective")
     dispatch_compute_share: Drag = Field(description="Of the compute units, held by DeepEP or HybridEP")
     runtime_memory: SizeOrZero = Field(description="Context, libraries and their workspaces")

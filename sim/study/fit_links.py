@@ -35,7 +35,6 @@ RANGES = {
 DEEPEP_RANGES = {f"{fabric}.deepep_efficiency": (0.02, 1.0, 0.5) for fabric in ("scale_up", "scale_out")}
 TRAINING_SIZES = (1e6, 4.3e9)
 _OTHER_SIZE_WEIGHT = 0.25
-_OVER_THE_CURVE = ("collective_efficiency", "dispatch_efficiency")
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def bench(cluster: Document, devices: int, dispatcher: str = "alltoall") -> Scen
         "model": {"layers": 1, "hidden": 64, "heads": 1, "ffn_hidden": 64, "vocab": 64},
         "cluster": cluster | {"devices": devices, "slow_devices": None, "slow_links": None},
         "training": {"seq_len": 64, "global_batch": devices},
-        "software": {"dispatcher": dispatcher, "costs": dict.fromkeys(_OVER_THE_CURVE, 1.0)},
+        "software": {"dispatcher": dispatcher, "costs": {"collective_efficiency": 1.0}},
     })  # fmt: skip
 
 

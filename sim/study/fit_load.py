@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sim.routing.synthetic import Floats, drifted, popularity
+from sim.routing.synthetic import DRIFT_PERIOD, Floats, drift_factors, drifted, popularity
 from sim.spec.errors import ScenarioError
 from sim.spec.routing import Routing
 from sim.spec.scenario import Scenario
@@ -71,4 +71,6 @@ def _matched(load: str, drift: float, wanted: float, experts: int, top_k: int) -
 
 def _drawn(routing: Routing, experts: int, top_k: int, layer: int) -> Floats:
     shares = popularity(routing, experts, top_k, 0, layer)
-    return drifted(shares, routing.drift, top_k, 0, layer) if routing.drift else shares
+    if not routing.drift:
+        return shares
+    return drifted(shares, drift_factors(routing.drift, experts, 0), np.arange(DRIFT_PERIOD), top_k, 0, layer)
