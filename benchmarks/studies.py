@@ -34,9 +34,8 @@ def search() -> list[bool]:
     began = time.process_time()
     for row in found.best:
         sim.simulate(sim.load(scenario, row["settings"]))
-    print(
-        f"{found.simulated} simulated; the winners alone take {(time.process_time() - began) / unit:.1f} yardsticks"
-    )
+    winners = (time.process_time() - began) / unit
+    print(f"{found.simulated} simulated; the winners alone take {winners:.1f} yardsticks")
     return [
         report("valid layouts", found.considered, LEAST_LAYOUTS),
         report("search, yardsticks", whole / unit, SEARCH_YARDSTICKS, at_most=True),

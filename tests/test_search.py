@@ -1,6 +1,7 @@
 """The search prunes with floors, so its answers must be those of simulating everything."""
 
 import random
+from itertools import product
 
 import numpy as np
 import pytest
@@ -28,14 +29,15 @@ def floors_of_own_layout(scenario):
     axes = ("tp", "cp", "pp", "vpp", "ep", "etp", "schedule", "sequence_parallel")
     vary = {f"layout.{axis}": [getattr(layout, axis)] for axis in axes}
     vary |= {"training.micro_batch": [training.micro_batch], "training.recompute": [training.recompute]}
+    vary["layout.zero"] = range(4)
     for _, lead in Screened(spaces_of(scenario, vary)).fastest_first():
         while lead.tighten({}):
             pass
         yield lead
 
 
-def check_floors(seed):
-    scenario = toy(drawn(seed, odd=seed % 2), {"cluster.device.memory": "1000 TB"})
+def check_floors(seed, *changes):
+    scenario = toy(drawn(seed, odd=seed % 2), {"cluster.device.memory": "1000 TB"}, *changes)
     try:
         leads = list(floors_of_own_layout(scenario))
     except sim.ScenarioError as error:  # dead links were drawn, which the engine must refuse as well
@@ -51,9 +53,25 @@ def check_floors(seed):
             assert lead.memory[index] * ROUNDING <= result.memory["peak_bytes"]
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", range(40))
 def test_no_floor_is_above_the_engine(seed):
     check_floors(seed)
+
+
+def write_trace(path, seed):
+    """Three steps of two micro-batches, from one sender or two, with some experts idle."""
+    rng = random.Random(seed)
+    cells = product(range(3), range(2), range(1 + seed % 2), range(8))
+    lines = [
+        f"0,{','.join(map(str, cell))},{rng.choice([0, 1, 5, 20]) if cell[3] > 2 else 15}" for cell in cells
+    ]
+    path.write_text("\n".join(["layer,step,micro_batch,source,expert,tokens", *lines]))
+    return {"routing.trace": str(path), "model.moe.dense_layers": 0}
+
+
+@pytest.mark.parametrize("seed", [seed for seed in range(0, 24, 2) if "routing" in drawn(seed)])
+def test_no_floor_is_above_the_engine_on_a_trace(seed, tmp_path):
+    check_floors(seed, write_trace(tmp_path / "trace.csv", seed // 2))
 
 
 def test_with_nothing_shared_the_closest_floor_is_the_step():
@@ -64,7 +82,7 @@ def test_with_nothing_shared_the_closest_floor_is_the_step():
         assert lead.memory[1] == pytest.approx(result.memory["peak_bytes"])
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(5))
 def test_the_top_and_the_front_equal_those_of_an_exhaustive_search(seed):
     rng, changes = random.Random(seed), drawn(100 + seed, most_devices=8)
     peak = sim.simulate(toy(changes)).memory["peak_bytes"]

@@ -11,6 +11,7 @@ from sim.spec.rules import divisors
 from sim.spec.scenario import Scenario
 from sim.spec.units import DIMENSIONS, Dimension
 
+READABLE = 31  # a unit is chosen to give a number near this, so from 1 to 1,000 where it can
 NEIGHBOURS = 4096  # whole numbers tried on each side of one that the rules refuse
 
 
@@ -36,8 +37,7 @@ class Dial:
         if not self._dimension:
             return f"{value:,}" if self.whole else f"{value:.5g}"
         sizes = {unit: self._dimension.parse(f"1 {unit}") for unit in self._dimension.shown}
-        unit = max((unit for unit in sizes if sizes[unit] <= value), key=sizes.__getitem__, default=None)
-        unit = unit or min(sizes, key=sizes.__getitem__)
+        unit = min(sizes, key=lambda unit: abs(math.log(value / sizes[unit] / READABLE)))
         return f"{value / sizes[unit]:.5g} {unit}"
 
     def rounded(self, value: float) -> float:

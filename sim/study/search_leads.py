@@ -84,7 +84,7 @@ class Lead:
         rows, drawn = np.array([row]), None
         floors = rack.time(rows)[:, 0]
         if skewed := rack.screen.meter.skewed:
-            # Drawing loads is dear, and tells little about woven pairs, so these get only the busiest position.
+            # Drawing loads is dear and tells little of woven pairs, so these get only the busiest position.
             everywhere = [np.arange(self.chain.pp)] * (self.chain.pp > 1 and not rack.woven)
             for drawn in (floors[0].argmax()[None], *everywhere):
                 floors = rack.time(rows, drawn)[:, 0]
@@ -124,7 +124,7 @@ class Screened:
             space = rack.screen.space
             for row in range(len(rack.kits)):
                 yield from (
-                    Candidate(space, rack.kit(row), rack.chain, zero) for zero in space.choices["zero"]
+                    Candidate(space, rack.kit(row), rack.chain, zero) for zero in space.zeros(rack.chain)
                 )
 
     def fastest_first(self) -> Iterator[tuple[float, Lead]]:
@@ -155,7 +155,7 @@ class Screened:
             number = int(np.searchsorted(firsts, index, side="right")) - 1
             rack, row, (time, memory) = self._racks[number], int(index - firsts[number]), floors[number]
             space = rack.screen.space
-            zeros = space.choices["zero"]
+            zeros = space.zeros(rack.chain)
             yield (
                 joined[index],
                 Lead(space, rack.kit(row), rack.chain, zeros, time[:, row], memory[:, row], (rack, row)),
@@ -164,11 +164,11 @@ class Screened:
     def _add(self, space: Space) -> None:
         screen, own, known = Screen(space), space.own(), False
         for chain, kits in space.valid():
-            self.considered += len(kits) * len(space.choices["zero"])
+            self.considered += len(kits) * len(space.zeros(chain))
             self._racks += screen.racks(chain, np.array(kits))
             if own:
-                kit, plain, _ = space.identity(*own)
-                if plain == chain and kit in map(space.kits.__getitem__, kits):
+                kit, plain, zero = space.identity(*own)
+                if plain == chain and zero in space.zeros(chain) and kit in map(space.kits.__getitem__, kits):
                     known = True
         if own:
             self.considered += not known

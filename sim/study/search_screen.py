@@ -38,7 +38,6 @@ class Screen:
 
     def __init__(self, space: Space) -> None:
         self.space, self.meter = space, Meter(space)
-        self.zeros = np.array(space.choices["zero"])[:, None, None]  # arrays are [zero, kit, position]
         self.tp, self.cp, self.ep, self.etp, self.micro_batch = np.array(
             [(*k[:4], k.micro_batch) for k in space.kits]
         ).T
@@ -116,6 +115,7 @@ class Rack:
     ) -> None:
         self.screen, self.chain, self.kits = screen, chain, kits
         self._placing, self.woven, self._batches = placing, woven, batches
+        self._zeros = np.array(screen.space.zeros(chain))[:, None, None]
         self._base, self._meter = screen.space.base, screen.meter
         # The meter times transfers at the first position; others count only if they lie alike in their nodes.
         up, width = self._base.cluster.scale_up, self._base.cluster.devices // chain.pp
@@ -157,7 +157,7 @@ class Rack:
         )
         sharded = shard < whole * (1 - 1e-9)
         sizes = [
-            size * np.where(screen.zeros >= zero, shard + sharded * layer * np.minimum(layers, room), whole)
+            size * np.where(self._zeros >= zero, shard + sharded * layer * np.minimum(layers, room), whole)
             for zero, size, room in states
         ]
         return np.asarray(np.sum(sizes, axis=0))
@@ -180,7 +180,7 @@ class Rack:
     def rehearsed(self, row: int, position: int, drawn: Ints | None) -> Floats:
         """[zero]: the floor from one position, whose actions are costed piece by piece."""
         zeros, kit, chain, batches = (
-            self.screen.zeros[:, 0, 0],
+            self._zeros[:, 0, 0],
             self.kit(row),
             self.chain,
             int(self._batches[row]),
@@ -246,7 +246,7 @@ class Rack:
 
     def _data_parallel(self, rows: Ints) -> tuple[Floats, Floats]:
         """[zero, row, position]: seconds of transfers that stop the compute stream, and of the others."""
-        base, zeros, pp, rates = self._base, self.screen.zeros, self.chain.pp, self.screen.gradient_rates
+        base, zeros, pp, rates = self._base, self._zeros, self.chain.pp, self.screen.gradient_rates
         dense, expert = np.stack([rates(self.kit(row), pp) for row in rows.tolist()], axis=-1)[..., None]
         held = np.array(self._parameters(rows)) @ self._placing.held
         whole, half = (dense * held[0] + expert * held[1]) * self._wired

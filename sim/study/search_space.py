@@ -81,6 +81,10 @@ class Space:
     def splits_are_given(self) -> bool:
         return "stage_layers" in self._given
 
+    def zeros(self, chain: Chain) -> list[int]:
+        """ZeRO-2 and 3 communicate in every micro-batch, and a pipeline needs many of those."""
+        return self.choices["zero"] if chain.pp == 1 or "zero" in self._given else [0, 1]
+
     def valid(self) -> Iterator[tuple[Chain, list[int]]]:
         """Each chain, with the numbers of the kits that the rules allow on it."""
         halves = [(Kit(k.tp, k.cp, 1, 1, *k[4:6]), Kit(*k[:5])) for k in self.kits]

@@ -135,10 +135,12 @@ def _tie_to_parent() -> None:
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise ScenarioError('scheduler: this needs Dask; run pip install ".[cluster]"') from None
     connect: Any = Client
     try:
+        get_address_host_port(address)  # a client with a malformed address is slow to give up
         client = connect(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
         way_out = "give the address that 'dask scheduler' prints, as in tcp://HOST:8786"
