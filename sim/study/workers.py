@@ -135,7 +135,7 @@ def _tie_to_parent() -> None:
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
-        from distributed.comm import get_address_host_port
+        from distributed.comm.addressing import get_address_host_port
     except ImportError:
         raise ScenarioError('scheduler: this needs Dask; run pip install ".[cluster]"') from None
     connect: Any = Client
