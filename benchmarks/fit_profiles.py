@@ -33,34 +33,34 @@ SOFTWARE = {
     "action_time": (300e-6, 0.8),
     "step_overhead": (10e-3, 1.0),
     "gemm_efficiency": (1.0, 0.04),
-    "attention_efficiency": (0.9, 0.25),
-    "elementwise_efficiency": (0.85, 0.25),
-    "collective_efficiency": (0.9, 0.2),
+    "attention_efficiency": (0.95, 0.1),
+    "elementwise_efficiency": (0.85, 0.18),
+    "collective_efficiency": (0.9, 0.12),
     "collective_compute_share": (0.12, 0.5),
 }
 # Only Megatron-Core has enough MoE runs to show these; the other profiles take its values.
 EXPERTS = {
     "dispatch_launch_time": (800e-6, 0.8),
     "expert_launch_time": (10e-6, 0.8),
-    "expert_gemm_efficiency": (0.95, 0.15),
+    "expert_gemm_efficiency": (1.0, 0.08),
     "exchange_delay": (0.35, 0.3),
     "dispatch_compute_share": (0.15, 0.3),
 }
 DEVICE = {
     "matrix_rate": (0.88, 0.12),
     "matrix_rate_fp8": (0.92, 0.12),
-    "portable_attention_rate": (0.6, 0.2),
+    "portable_attention_rate": (0.6, 0.4),
     "host_slowdown": (1.0, 0.35),
     "host_spread": (0.15, 0.5),
 }
 PROFILES = ("megatron-core", "megatron-2022", "pytorch", "pytorch-compiled")
 # The preset that holds a device's constants; the others inherit them through `base`.
 FAMILY = {"a100-40gb": "a100-80gb", "h800": "h100", "h200": "h100", "b300": "gb300"}
-DEFINED = {("h100", "host_slowdown"): 1.0, ("a100-80gb", "portable_attention_rate"): 1.0}  # the yardsticks
+DEFINED = {("h100", "host_slowdown"): 1.0}  # the host that launch times are stated for
 
 NOISE = 0.04  # a larger miss counts linearly
 SOURCE_WEIGHT = 3.0  # a source counts as this many independent runs
-MOST_SLOW_RUNS = 12  # of one source; the rest are near repeats
+MOST_SLOW_RUNS = 14  # of one source; the rest are near repeats
 QUICK_ACTIONS = 400
 STEP = 0.08
 MOVES = (0.4, 0.2, 0.1)  # the most that a log constant changes
@@ -81,7 +81,9 @@ class Case:
         scenario = self.scenario
         device = FAMILY.get(scenario.cluster.device.name, scenario.cluster.device.name)
         felt = {"matrix_rate_fp8": scenario.training.precision == "fp8"}
-        felt["portable_attention_rate"] = scenario.software.portable_attention
+        felt["portable_attention_rate"] = (
+            scenario.software.portable_attention and scenario.software.attention == "flash"
+        )
         found = {(scenario.software.name, key): f"software.costs.{key}" for key in SOFTWARE}
         if scenario.model.moe:
             found |= {("megatron-core", key): f"software.costs.{key}" for key in EXPERTS}
@@ -132,7 +134,7 @@ def _thinned(cases: list[Case]) -> list[Case]:
     kept = []
     for source in dict.fromkeys(case.source for case in cases):
         own = [case for case in cases if case.source == source]
-        work = np.median([case.scenario.layout.stages * case.scenario.micro_batches for case in own])
+        work = np.mean([case.scenario.layout.stages * case.scenario.micro_batches for case in own])
         count = len(own) if work < QUICK_ACTIONS and not own[0].scenario.model.moe else MOST_SLOW_RUNS
         kept += [own[index] for index in np.unique(np.linspace(0, len(own) - 1, count).round().astype(int))]
     return kept

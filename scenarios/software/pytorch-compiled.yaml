@@ -11,20 +11,20 @@ clip_gradients: true
 async_tp_gradient: false
 scatter_pipeline_sends: false
 costs:
-  launch_time: 10 us
-  collective_launch_time: 60 us
-  dispatch_launch_time: 500 us
-  expert_launch_time: 8 us
+  launch_time: 40 us
+  collective_launch_time: 150 us
+  dispatch_launch_time: 400 us
+  expert_launch_time: 6.66 us
   sync_time: 50 us
   action_time: 300 us
-  step_overhead: 10 ms
-  gemm_efficiency: 1.0
-  expert_gemm_efficiency: 1.0
-  attention_efficiency: 1.0
-  elementwise_efficiency: 1.0
-  collective_efficiency: 1.0
-  exchange_delay: 0.35
-  collective_compute_share: 0.12
-  dispatch_compute_share: 0.15
+  step_overhead: 10100 us
+  gemm_efficiency: 0.984
+  expert_gemm_efficiency: 1.02
+  attention_efficiency: 0.893
+  elementwise_efficiency: 0.812
+  collective_efficiency: 0.823
+  exchange_delay: 0.37
+  collective_compute_share: 0.145
+  dispatch_compute_share: 0.157
   runtime_memory: 2.5 GiB
   fragmentation: 0.06

@@ -78,12 +78,12 @@ def _gemm_compute_time(shape: Gemm, device: Device) -> Amount:
     # Edges are padded to half a tile, since libraries carry narrower kernels for them.
     half = curves.tile / 2
     tiles = shape.batch * np.ceil(shape.m / half) * np.ceil(shape.n / half) / 4
-    waves = shape.group * tiles / units
+    waves = shape.group * tiles / units / shape.slices
     waves = waves + curves.wave_loss * (np.ceil(waves) - waves)
     fill = curves.pipeline_fill * DTYPE_BYTES["bf16"] / DTYPE_BYTES[shape.dtype]
     wave_flops = 2 * units * curves.tile**2 * (shape.k + fill * (shape.k > 0))
     rate = _sustained_rate(shape.dtype, device) * _only_if(shape.group > 1, curves.grouped_rate)
-    return waves / shape.group * wave_flops / rate
+    return waves * shape.slices / shape.group * wave_flops / rate
 
 
 def _attention_compute_time(shape: FlashAttention, device: Device) -> Amount:

@@ -82,7 +82,9 @@ class BeatMaker:
             if collective.beside_share < 1:
                 self._add(alone, kernel, 1 - collective.beside_share)
         costs = self._software.costs
-        launch = costs.dispatch_launch_time if is_exchange(collective) else costs.collective_launch_time
+        # HybridEP works out its sizes and order on the device, so the host sees a plain collective.
+        on_host = is_exchange(collective) and self._software.dispatcher != "hybridep"
+        launch = costs.dispatch_launch_time if on_host else costs.collective_launch_time
         launch = self._host_time(collective.graphable, launch)
         self._launch(before if before.kernels else during, launch, 0.0)
         during.after_sync = before.after_sync and not before.kernels
@@ -91,7 +93,8 @@ class BeatMaker:
     def _add(self, beat: Beat, kernel: Kernel, share: float) -> None:
         scenario, costs = self._scenario, self._software.costs
         seconds = nominal = fixed_time(kernel, self._device, self._software)
-        launching = kernel.launches * costs.launch_time
+        with_its_product = kernel.family == "cast" and "cast" in self._software.fused  # in the same call
+        launching = 0.0 if with_its_product else kernel.launches * costs.launch_time
         if kernel.per_expert:
             assert scenario.model.moe
             rows = (

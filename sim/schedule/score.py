@@ -76,6 +76,7 @@ class ScoreWriter:
             actions.setdefault(form, []).append(action)
         actions[()] = [UPDATE]
         passages = [self._passage(form, alike) for form, alike in actions.items()]
+        self._add_stalls(passages)
         versions, roles, first, role = {}, [], 0, 0
         for passage, alike in zip(passages, actions.values(), strict=True):
             count, width = passage.work.shape
@@ -120,7 +121,6 @@ class ScoreWriter:
             self._add_collective(passage, collective, indices, batches)
         if template.woven and not self._scenario.software.exact:
             self._delay_exchanges(passage)
-        self._add_stalls(passage)
         return passage
 
     def _loads_vary(self, form: Form, template: Template) -> bool:
@@ -214,14 +214,22 @@ class ScoreWriter:
         )
         passage.wire[:, exchanges] += self._scenario.software.costs.exchange_delay * beside
 
-    def _add_stalls(self, passage: Passage) -> None:
-        template = passage.template
-        inline = np.array([cue.mode != "exchange" for cue in template.cues]) if template.woven else 1.0
-        durations = np.maximum(passage.work, passage.wire * inline).sum(axis=0) / len(passage.work)
-        passage.stall = np.array(host_stalls(self._scenario, template, durations.tolist(), not passage.form))
-        passage.work += passage.stall
-        for index, by_rank in passage.by_rank.items():
-            passage.by_rank[index] = by_rank + passage.stall[index]
+    def _add_stalls(self, passages: list[Passage]) -> None:
+        usual = {passage.form: (passage.template, _usual_durations(passage)) for passage in passages}
+        stalls = host_stalls(self._scenario, self._setting.forms[self._place.position], usual)
+        for passage in passages:
+            passage.stall = np.array(stalls[passage.form])
+            passage.work += passage.stall
+            for index, by_rank in passage.by_rank.items():
+                passage.by_rank[index] = by_rank + passage.stall[index]
+
+
+def _usual_durations(passage: Passage) -> list[float]:
+    """On the compute stream, where a woven exchange takes no time."""
+    template = passage.template
+    inline = np.array([cue.mode != "exchange" for cue in template.cues]) if template.woven else 1.0
+    durations: list[float] = np.maximum(passage.work, passage.wire * inline).mean(axis=0).tolist()
+    return durations
 
 
 def _chosen(by_micro_batch: Floats, batches: Ints) -> Floats:

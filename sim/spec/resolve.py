@@ -80,10 +80,12 @@ def _locate(name: str, folder: Path, kind: str, chain: tuple[Path, ...]) -> Path
     path = _absolute(name, folder)
     if os.path.isfile(path) and not (preset and path in chain):  # noqa: PTH113 (Path raises on long names)
         return path
+    if kind == "model" and os.path.isfile(path / "config.json"):  # noqa: PTH113
+        return path / "config.json"
     if preset:
         return preset
     if kind == "model" and os.path.isdir(path):  # noqa: PTH112
-        return path / "config.json"
+        raise ScenarioError(f"model: the folder {path} has no config.json")
     if path.suffix.lower() in (".yaml", ".yml", ".json") or "/" in name:
         raise ScenarioError(f"{kind}: there is no file {path}")
     raise ScenarioError(f"{kind}: '{name}' is no file and no preset; {suggestion(name, presets.names(kind))}")

@@ -175,7 +175,8 @@ def _naive(ops: Primitives, heads: float) -> Operator:
             f"attention.{name}", "attention", moved, 2 * batch * m * n * k, shape=shape, phase=phase
         )
 
-    softmax = ops.elementwise("attention.softmax", "softmax", scores, (2, 3), flops=SOFTMAX_FLOPS)
+    # A causal softmax reads only the half that it keeps, and writes the whole square.
+    softmax = ops.elementwise("attention.softmax", "softmax", scores, (1.5, 2), flops=SOFTMAX_FLOPS)
     dropout = ops.operator("attention.dropout")
     if scenario.model.dropout:
         passes = 2 + 1 / size  # and a mask of one byte

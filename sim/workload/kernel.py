@@ -18,6 +18,7 @@ class Gemm:
     dtype: str
     batch: float = 1
     group: int = 1  # experts that share this launch; the sizes are one expert's
+    slices: int = 1  # run one after another, to overlap a collective
 
 
 @dataclass(frozen=True, slots=True)

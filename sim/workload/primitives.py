@@ -174,7 +174,8 @@ class Primitives:
         name = f"{name}.{pattern}"
         if kernel and (scenario.overlaps("tp") or (whole and scenario.software.async_tp_gradient)):
             # A dependent product goes in tp slices, of which one has nothing to run beside.
-            return (Collective(name, "tp", pattern, "tp", size, False, kernel, 1 if whole else 1 - 1 / tp),)
+            beside = kernel if whole else tuple(_in_slices(each, tp) for each in kernel)
+            return (Collective(name, "tp", pattern, "tp", size, False, beside, 1 if whole else 1 - 1 / tp),)
         alone = Collective(name, "tp", pattern, "tp", size)
         return (alone, *kernel) if whole or pattern == "all_gather" else (*kernel, alone)
 
@@ -255,3 +256,8 @@ class Primitives:
 
     def _sized(self, kernel: Kernel, rows: float) -> Kernel:
         return kernel if self.per_expert else kernel.for_rows(rows)
+
+
+def _in_slices(product: Kernel, slices: int) -> Kernel:
+    assert isinstance(product.shape, Gemm)
+    return replace(product, shape=replace(product.shape, slices=slices))

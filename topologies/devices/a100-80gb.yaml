@@ -46,3 +46,8 @@ curves:
   attention_tail: 0.904
   backward_rate: 0.88
   wide_head_rate: 0.824
+in_training:
+  matrix_rate: 0.981
+  host_slowdown: 0.9
+  host_spread: 0.153
+  portable_attention_rate: 0.55

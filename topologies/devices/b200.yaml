@@ -47,3 +47,8 @@ curves:
   attention_tail: 1.36
   backward_rate: 0.749
   wide_head_rate: 0.752
+in_training:
+  matrix_rate: 0.832
+  host_slowdown: 0.84
+  host_spread: 0.144
+  matrix_rate_fp8: 0.891

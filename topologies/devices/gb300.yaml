@@ -48,3 +48,8 @@ curves:
   attention_tail: 1.64
   backward_rate: 0.749
   wide_head_rate: 0.752
+in_training:
+  matrix_rate: 0.902
+  matrix_rate_fp8: 0.954
+  host_slowdown: 1.12
+  host_spread: 0.156

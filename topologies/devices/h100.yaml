@@ -47,3 +47,9 @@ curves:
   attention_tail: 0.847
   backward_rate: 0.804
   wide_head_rate: 0.93
+in_training:
+  matrix_rate: 0.882
+  portable_attention_rate: 0.434
+  host_spread: 0.125
+  matrix_rate_fp8: 0.918
+  host_slowdown: 1.0

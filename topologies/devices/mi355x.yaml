@@ -31,3 +31,7 @@ provenance:
   measured: Link efficiency at large sizes, from Oracle's rccl-tests runs.
   assumed: The generic kernel curves, Infinity Fabric's latency and one 400 Gb/s NIC for each device.
   curves_from: null
+in_training:
+  matrix_rate: 0.61
+  host_slowdown: 1.04
+  host_spread: 0.152
