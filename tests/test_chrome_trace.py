@@ -15,6 +15,7 @@ from sim.analysis.breakdown import union
 from sim.analysis.timeline import timeline
 from sim.cli.main import main
 from sim.formats import chrome_trace
+from sim.workload.parameters import count_parameters
 
 
 def traced(folder, result, ranks=None):
@@ -27,6 +28,14 @@ def traced(folder, result, ranks=None):
 
 def nanoseconds(event):
     return round(event["ts"] * 1000), round(event["ts"] * 1000) + round(event["dur"] * 1000)
+
+
+def test_gradient_and_parameter_transfers_carry_their_buffers(tmp_path):
+    result = simulated(devices=4, zero=1, grad_dtype="fp32", overlap=["dp_grad", "dp_param"])
+    parameters = count_parameters(result.scenario.model).total
+    slices = [each for each in traced(tmp_path, result, [0])["X"] if each["cat"] == "dp"]
+    for name, width in (("gradients.reduce_scatter", 4), ("parameters.all_gather", 2)):
+        assert sum(each["args"]["bytes"] for each in slices if each["name"] == name) == parameters * width
 
 
 @pytest.fixture

@@ -21,7 +21,6 @@ from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.workload.kernel import Kernel
 from sim.workload.operator import Collective
-from sim.workload.stages import boundary_bytes
 
 COLUMNS = (
     "rank", "position", "stream", "name", "kind", "start_s", "end_s",
@@ -211,14 +210,15 @@ class _RankTimeline:
             part = role.piece[0]
             assert part.beat.collective
             return self._collective(part.beat.collective, self._labels(role.passage, part), start, end)
-        row = self._row(transfer.kind, transfer.name, transfer.kind, start, end)
+        row = self._row(transfer.kind, transfer.name, transfer.kind, start, end) | {
+            "bytes": float(transfer.bytes)
+        }
         if transfer.name != SEND:
-            return row | {"bytes": np.nan}
+            return row
         sent = [task.label[0] for task in tasks if isinstance(task.label, tuple)]
         return row | {
             "name": SEND if transfer.members[0] == self._place.index else RECEIVE,
             "stage": sent[0].stage,
             "pass": sent[0].kind,
             "micro_batch": np.array([each.micro_batch for each in sent]),
-            "bytes": float(boundary_bytes(self._run.scenario)),
         }

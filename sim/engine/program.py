@@ -18,6 +18,7 @@ class Transfer:
     drag: float = 0.0  # the share of its members' compute speed that it takes
     links: dict[int, float] = field(default_factory=dict)  # the share of each link that it fills, alone
     weight: float = 1.0  # below 1 if it stands for several copies that already slow each other
+    bytes: float = 0.0  # its buffer, if every use has the same
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Chrome trace JSON: one file for Perfetto, or one for each rank for HolisticTraceAnalysis."""
 
 import gzip
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import islice
@@ -128,9 +127,7 @@ def _arguments(table: pd.DataFrame) -> Iterator[Event]:
         arguments: Event = {"pass": f"{stage}{kind}{batch}"} if kind else {}
         if layer >= 0:
             arguments["layer"] = layer
-        if not math.isnan(size):
-            arguments["flops"], arguments["bytes"] = round(flops), round(size)
-        yield arguments
+        yield arguments | {"flops": round(flops), "bytes": round(size)}
 
 
 def _hta_kernels(table: pd.DataFrame) -> Iterator[Event]:

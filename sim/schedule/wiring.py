@@ -131,6 +131,7 @@ class Wiring:
     ) -> tuple[Channel, Transfer, float]:
         channel, sizes = self.collective(pattern, groups, size), np.array([size])
         seconds = float(channel.seconds(sizes[None])[0])
+        described.bytes = size
         return channel, self.transfer(channel, sizes, seconds, described, stream), seconds
 
     def compute_share(self, pattern: str) -> float:
