@@ -11,7 +11,10 @@ from sim.spec.errors import ScenarioError, suggestion
 
 
 def list_presets(sets: Sets = None, profile: Profile = None, as_json: AsJson = False) -> None:
-    """The shipped scenarios, models, software profiles, clusters and devices."""
+    """The shipped scenarios, models, software profiles, clusters and devices.
+
+    Example: stepsim list
+    """
     _takes_no_scenario("list", sets, profile)
     names = {kind: presets.names(kind) for kind in presets.FOLDERS}
     if as_json:
@@ -25,7 +28,10 @@ def show(
     profile: Profile = None,
     as_json: AsJson = False,
 ) -> None:
-    """One preset or scenario, fully resolved."""
+    """One preset or scenario, fully resolved.
+
+    Example: stepsim show mixtral-8x7b --set layout.ep=4
+    """
     import yaml
 
     kind, name = _kind_of(name)
@@ -44,7 +50,10 @@ def show(
 
 
 def schema(sets: Sets = None, profile: Profile = None, as_json: AsJson = False) -> None:
-    """The JSON Schema of a scenario file, for editors. It is JSON with or without --json."""
+    """The JSON Schema of a scenario file, for editors. It is JSON with or without --json.
+
+    Example: stepsim schema > scenario.schema.json
+    """
     from sim.spec.schema import file_schema
 
     _takes_no_scenario("schema", sets, profile)

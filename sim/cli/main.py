@@ -1,9 +1,12 @@
 """The commands, and the exit status: 0 done, 2 bad input, 1 anything else."""
 
 import sys
+from inspect import cleandoc
+from typing import Annotated
 
-from typer import Typer
+from typer import Exit, Option, Typer
 
+from sim import __version__
 from sim.cli import accuracy, catalogue, megatron, routing, run, studies
 from sim.spec.errors import ScenarioError
 
@@ -16,7 +19,22 @@ app = Typer(
 )
 for module in (run, studies, routing, accuracy, megatron, catalogue):
     for name, command in module.COMMANDS.items():
-        app.command(name)(command)
+        # \b keeps the example on one line, so that it can be copied.
+        described = cleandoc(command.__doc__ or "").replace("Example:", "\b\nExample:")
+        app.command(name, help=described)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"stepsim {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Holds the options that belong to no command."""
 
 
 def main(arguments: list[str] | None = None) -> None:

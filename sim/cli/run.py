@@ -36,7 +36,10 @@ def run(
     profile: Profile = None,
     as_json: AsJson = False,
 ) -> None:
-    """How long is a step, and where does it go?"""
+    """How long is a step, and where does it go?
+
+    Example: stepsim run mixtral-8x7b --set layout.ep=4 --html report.html
+    """
     from sim.simulation import simulate
 
     if ranks and not (trace or hta):
@@ -96,7 +99,10 @@ def ledger(
     profile: Profile = None,
     as_json: AsJson = False,
 ) -> None:
-    """FLOPs, bytes, intensity and bound of each operator."""
+    """FLOPs, bytes, intensity and bound of each operator.
+
+    Example: stepsim ledger mixtral-8x7b --out ledger.csv
+    """
     from sim.formats.output import write_csv
     from sim.report.ledger_summary import print_ledger
     from sim.report.terminal import console
@@ -122,7 +128,10 @@ def explain(
     profile: Profile = None,
     as_json: AsJson = False,
 ) -> None:
-    """What limits the step, and what would help most?"""
+    """What limits the step, and what would help most?
+
+    Example: stepsim explain llama-3-8b
+    """
     from sim.report.explanation import print_explanation
     from sim.report.terminal import console
     from sim.report.tracking import tracked

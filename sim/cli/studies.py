@@ -50,7 +50,10 @@ def compare(
     profile: Profile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Scenarios side by side, with the difference accounted for."""
+    """Scenarios side by side, with the difference accounted for.
+
+    Example: stepsim compare moe-5t-gpu moe-5t-asic --html compare.html
+    """
     from sim.formats.output import write_text
     from sim.report.compare_summary import print_comparison
     from sim.report.terminal import console
@@ -88,7 +91,10 @@ def sweep(
     profile: Profile = None,
     as_json: AsJson = False,
 ) -> None:
-    """The grid of what-ifs. If it is stopped, the same command goes on from there."""
+    """The grid of what-ifs. If it is stopped, the same command goes on from there.
+
+    Example: stepsim sweep llama-3-8b --vary layout.tp=1,2,4 --out sweep.csv
+    """
     from sim.formats.output import write_text
     from sim.report.study_summary import print_sweep
     from sim.report.terminal import console
@@ -123,7 +129,10 @@ def search(
     profile: Profile = None,
     as_json: AsJson = False,
 ) -> None:
-    """The fastest layouts that fit. Each --vary replaces the default choices for its key."""
+    """The fastest layouts that fit. Each --vary replaces the default choices for its key.
+
+    Example: stepsim search llama-3-70b --top 10
+    """
     from sim.formats.output import write_csv, write_text
     from sim.report.study_summary import print_findings
     from sim.report.terminal import console
@@ -161,7 +170,10 @@ def solve(
     profile: Profile = None,
     as_json: AsJson = False,
 ) -> None:
-    """How much of KEY is enough?"""
+    """How much of KEY is enough?
+
+    Example: stepsim solve moe-5t-asic --for cluster.device.memory_bandwidth --match moe-5t-gpu
+    """
     from sim.report.study_summary import print_solution
     from sim.report.terminal import console
     from sim.study import solve as study
