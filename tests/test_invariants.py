@@ -79,6 +79,10 @@ def check(changes):
     except sim.ScenarioError as error:
         assert "disconnected" in str(error)
         return
+    check_result(result)
+
+
+def check_result(result):
     json.dumps([result.to_dict(), result.details.ledger.rows()], allow_nan=False)
     for each in (check_time, check_streams, check_bytes, check_work, check_memory):
         each(result)
