@@ -9,6 +9,8 @@ from core_cases import TRAFFIC, close, drawn, toy
 import sim
 from sim.workload.parameters import count_parameters
 
+ONCE_FAILED = (11247,)  # seeds from benchmarks/fuzz.py
+
 
 def check_time(result):
     step = result.step_time_s
@@ -89,7 +91,7 @@ def check_result(result):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", [*range(80), *ONCE_FAILED])
 def test_any_scenario_gives_a_sound_result(seed):
     with np.errstate(divide="raise", invalid="raise", over="raise"):
         check(drawn(seed, most_devices=48, odd=True))

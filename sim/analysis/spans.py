@@ -57,6 +57,8 @@ class Run:
         stepped = ~np.isnan(log[:, 3])
         for column, logged in zip((work_end, wire_end, released, worked), log[stepped, 3:].T, strict=True):
             column[heads[stepped]] = logged
+        # A logged time can differ from `start` by rounding, which must not pass for a transfer.
+        np.copyto(wire_end, start, where=pieces.wire[piece] == 0)
         stretch = np.divide(work_end - start, worked, out=np.ones(len(piece)), where=worked > 1e-12)
         return Spans(piece, start, work_end, wire_end, released, stretch)
 
