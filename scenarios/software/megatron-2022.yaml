@@ -11,20 +11,20 @@ clip_gradients: true
 async_tp_gradient: true
 scatter_pipeline_sends: true
 costs:
-  launch_time: 46.6 us
-  collective_launch_time: 112 us
-  dispatch_launch_time: 400 us
-  expert_launch_time: 6.66 us
+  launch_time: 47.7 us
+  collective_launch_time: 107 us
+  dispatch_launch_time: 928 us
+  expert_launch_time: 9.24 us
   sync_time: 50 us
-  action_time: 183 us
-  step_overhead: 7350 us
+  action_time: 158 us
+  step_overhead: 7760 us
   gemm_efficiency: 1.02
-  expert_gemm_efficiency: 1.02
+  expert_gemm_efficiency: 1.05
   attention_efficiency: 0.95
-  elementwise_efficiency: 0.944
-  collective_efficiency: 0.794
-  exchange_delay: 0.37
-  collective_compute_share: 0.138
-  dispatch_compute_share: 0.157
+  elementwise_efficiency: 0.946
+  collective_efficiency: 0.8
+  exchange_delay: 0.357
+  collective_compute_share: 0.139
+  dispatch_compute_share: 0.156
   runtime_memory: 2.5 GiB
   fragmentation: 0.04

@@ -11,20 +11,20 @@ clip_gradients: true
 async_tp_gradient: true
 scatter_pipeline_sends: false
 costs:
-  launch_time: 121 us
-  collective_launch_time: 84.9 us
-  dispatch_launch_time: 400 us
-  expert_launch_time: 6.66 us
+  launch_time: 103 us
+  collective_launch_time: 61 us
+  dispatch_launch_time: 928 us
+  expert_launch_time: 9.24 us
   sync_time: 50 us
-  action_time: 238 us
-  step_overhead: 6530 us
-  gemm_efficiency: 0.96
-  expert_gemm_efficiency: 1.02
-  attention_efficiency: 0.976
-  elementwise_efficiency: 0.69
-  collective_efficiency: 0.806
-  exchange_delay: 0.37
-  collective_compute_share: 0.111
-  dispatch_compute_share: 0.157
-  runtime_memory: 3 GiB
-  fragmentation: 0.04
+  action_time: 199 us
+  step_overhead: 6700 us
+  gemm_efficiency: 0.961
+  expert_gemm_efficiency: 1.05
+  attention_efficiency: 0.949
+  elementwise_efficiency: 0.67
+  collective_efficiency: 0.768
+  exchange_delay: 0.357
+  collective_compute_share: 0.113
+  dispatch_compute_share: 0.156
+  runtime_memory: 2.5 GiB
+  fragmentation: 0.02

@@ -13,18 +13,18 @@ scatter_pipeline_sends: false
 costs:
   launch_time: 40 us
   collective_launch_time: 150 us
-  dispatch_launch_time: 400 us
-  expert_launch_time: 6.66 us
+  dispatch_launch_time: 928 us
+  expert_launch_time: 9.24 us
   sync_time: 50 us
   action_time: 300 us
   step_overhead: 10100 us
-  gemm_efficiency: 0.984
-  expert_gemm_efficiency: 1.02
-  attention_efficiency: 0.893
+  gemm_efficiency: 0.982
+  expert_gemm_efficiency: 1.05
+  attention_efficiency: 0.901
   elementwise_efficiency: 0.812
-  collective_efficiency: 0.823
-  exchange_delay: 0.37
-  collective_compute_share: 0.145
-  dispatch_compute_share: 0.157
+  collective_efficiency: 0.83
+  exchange_delay: 0.357
+  collective_compute_share: 0.144
+  dispatch_compute_share: 0.156
   runtime_memory: 2.5 GiB
   fragmentation: 0.06

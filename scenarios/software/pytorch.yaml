@@ -11,20 +11,20 @@ clip_gradients: true
 async_tp_gradient: false
 scatter_pipeline_sends: false
 costs:
-  launch_time: 34 us
-  collective_launch_time: 267 us
-  dispatch_launch_time: 400 us
-  expert_launch_time: 6.66 us
+  launch_time: 31.7 us
+  collective_launch_time: 277 us
+  dispatch_launch_time: 928 us
+  expert_launch_time: 9.24 us
   sync_time: 50 us
-  action_time: 255 us
-  step_overhead: 11200 us
-  gemm_efficiency: 0.992
-  expert_gemm_efficiency: 1.02
-  attention_efficiency: 0.985
-  elementwise_efficiency: 1.09
-  collective_efficiency: 0.968
-  exchange_delay: 0.37
+  action_time: 253 us
+  step_overhead: 11100 us
+  gemm_efficiency: 0.99
+  expert_gemm_efficiency: 1.05
+  attention_efficiency: 0.976
+  elementwise_efficiency: 1.07
+  collective_efficiency: 1.01
+  exchange_delay: 0.357
   collective_compute_share: 0.124
-  dispatch_compute_share: 0.157
+  dispatch_compute_share: 0.156
   runtime_memory: 2.5 GiB
   fragmentation: 0.06

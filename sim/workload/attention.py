@@ -34,8 +34,8 @@ def attention(ops: Primitives, windowed: bool) -> list[Operator]:
     width = model.heads / ops.scenario.layout.tp * head_widths(model)[1]
     inputs = _latent_projections(ops, model.mla) if model.mla else _projections(ops)
     flash = ops.scenario.software.attention == "flash"
-    # Flash attention's backward reads its output at full width, beside the projection's FP8 copy.
-    kept = ops.operand + (ops.element if flash and ops.operand < ops.element else 0)
+    # Flash attention's backward reads its output at full width, and the projection shares that copy.
+    kept = ops.element if flash else ops.operand
     output = ops.linear(
         "attention.output", "projection", ops.tokens, width, model.hidden, split="row", bias=model.output_bias
     )

@@ -12,6 +12,8 @@ def feed_forward(ops: Primitives, name: str, rows: float, width: float) -> list[
     branches = 2 if model.gated else 1
     elements = rows * width
     routed = ops.per_expert
+    # As in DeepSeek-V3, an activation that is recomputed keeps its input in the run's precision.
+    recomputed = routed and "moe_act" in ops.scenario.training.recomputed_modules
     return [
         ops.linear(
             f"{name}.up",
@@ -21,7 +23,7 @@ def feed_forward(ops: Primitives, name: str, rows: float, width: float) -> list[
             branches * width,
             split=None if routed else "column",
             bias=model.ffn_bias,
-            saved=branches * elements * ops.element,
+            saved=branches * elements * (ops.operand if recomputed else ops.element),
         ),
         (ops.within("moe_act") if routed else ops).elementwise(
             f"{name}.activation",

@@ -48,6 +48,6 @@ curves:
   wide_head_rate: 0.824
 in_training:
   matrix_rate: 0.981
-  host_slowdown: 0.9
+  host_slowdown: 0.887
   host_spread: 0.153
-  portable_attention_rate: 0.55
+  portable_attention_rate: 0.556

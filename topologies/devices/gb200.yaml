@@ -48,7 +48,7 @@ curves:
   backward_rate: 0.749
   wide_head_rate: 0.752
 in_training:
-  matrix_rate: 0.813
-  host_slowdown: 1.11
-  host_spread: 0.196
-  matrix_rate_fp8: 0.922
+  matrix_rate: 0.82
+  host_slowdown: 1.22
+  host_spread: 0.226
+  matrix_rate_fp8: 0.893

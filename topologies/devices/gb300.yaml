@@ -49,7 +49,7 @@ curves:
   backward_rate: 0.749
   wide_head_rate: 0.752
 in_training:
-  matrix_rate: 0.902
-  matrix_rate_fp8: 0.954
-  host_slowdown: 1.12
-  host_spread: 0.156
+  matrix_rate: 0.898
+  matrix_rate_fp8: 0.948
+  host_slowdown: 1.02
+  host_spread: 0.151

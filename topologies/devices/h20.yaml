@@ -47,3 +47,6 @@ curves:
   attention_tail: 0.393
   backward_rate: 0.8
   wide_head_rate: 0.82
+in_training:
+  matrix_rate: 1.0  # assumed: so small a matrix peak stays within its power limit
+  matrix_rate_fp8: 1.0

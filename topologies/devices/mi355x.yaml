@@ -32,6 +32,7 @@ provenance:
   assumed: The generic kernel curves, Infinity Fabric's latency and one 400 Gb/s NIC for each device.
   curves_from: null
 in_training:
-  matrix_rate: 0.61
-  host_slowdown: 1.04
-  host_spread: 0.152
+  matrix_rate_fp8: 0.65  # assumed: no fp8 run was fitted, so it follows the 16-bit rate
+  matrix_rate: 0.615
+  host_slowdown: 0.991
+  host_spread: 0.149
