@@ -1,30 +1,9 @@
-# A compiler for static shapes, as on an ASIC: fused, with no host in the loop. All figures are assumed.
+# A compiler for static shapes, as on an ASIC: fused, with no host in the loop. Nothing here was measured.
+# Kernels and collectives keep Megatron-Core's efficiencies, so that a chip does not win by its software alone.
+base: megatron-core
 name: static-graph
-exact: false
-attention: flash
-overlap: [dp_grad, dp_param]
 cuda_graphs: full
-all_reduce: auto
-fused: [norm, activation, rope, softmax, residual, router, permute, cast, loss, accumulation, optimizer]
-portable_attention: false
-clip_gradients: true
-async_tp_gradient: true
-scatter_pipeline_sends: false
 costs:
-  launch_time: 0 us
-  collective_launch_time: 0 us
-  dispatch_launch_time: 0 us
-  expert_launch_time: 0 us
-  sync_time: 0 us
-  action_time: 0 us
-  step_overhead: 0 ms
-  gemm_efficiency: 1.0
-  expert_gemm_efficiency: 1.0
-  attention_efficiency: 1.0
-  elementwise_efficiency: 1.0
-  collective_efficiency: 1.0
-  exchange_delay: 0
-  collective_compute_share: 0
-  dispatch_compute_share: 0
+  step_overhead: 0 us
   runtime_memory: 1 GiB
-  fragmentation: 0.0
+  fragmentation: 0
