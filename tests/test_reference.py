@@ -102,4 +102,6 @@ def test_like_replicas_are_simulated_once():
 
 
 def test_a_stage_that_ends_inside_a_node_is_named_as_a_shortcut():
-    assert folds_roughly(sim.simulate(toy(devices=12, scale_up={"size": 4}, pp=2, tp=2)))
+    uneven = {"devices": 12, "scale_up": {"size": 4}, "pp": 2, "tp": 2}
+    assert not folds_roughly(sim.simulate(toy(**uneven)))  # small enough to simulate whole
+    assert folds_roughly(sim.simulate(toy(**uneven, layers=64, global_batch=96)))
