@@ -1,8 +1,5 @@
 """The one road: scenario, setting, plan, engine, result."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +8,7 @@ from sim.analysis.result import Result
 from sim.analysis.spans import Run
 from sim.analysis.summary import summarise
 from sim.engine.run import run
+from sim.engine.runtime import lean_runtime
 from sim.routing.replay import replayed_steps
 from sim.schedule.lowering import lower
 from sim.schedule.setting import Setting
@@ -26,7 +24,7 @@ def simulate(scenario: Scenario) -> Result:
 
 
 def simulate_step(scenario: Scenario, trace_step: int = 0, fold: bool = True) -> Result:
-    with _collector_paused():
+    with lean_runtime():
         plan = lower(Setting(scenario, trace_step, fold))
         return summarise(Run(plan, run(plan.program)))
 
@@ -65,15 +63,3 @@ def _median_step(scenario: Scenario, steps: list[int]) -> Result:
         warnings=warnings[fullest],
         assumptions=[*result.assumptions, note],
     )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Tasks are many and live to the end, so looking for cycles among them only costs time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

@@ -1,5 +1,6 @@
 """What the engine runs: tasks that wait for each other, on cohorts of ranks joined by links."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -31,7 +32,8 @@ class Pieces:
     transfers: list[Transfer | None]
 
     def drags(self) -> Floats:
-        return np.array([transfer.drag if transfer else 0.0 for transfer in self.transfers])[self.role]
+        by_role: Floats = np.array([transfer.drag if transfer else 0.0 for transfer in self.transfers])
+        return by_role.take(self.role)
 
     def work_ends(self) -> Floats:
         """When each piece's work ends, from its start, if nothing else disturbs the cohort."""
@@ -52,7 +54,7 @@ class Task:
     """
 
     label: object
-    after: "list[Task]"
+    after: "Sequence[Task]"
     cohort: int = -1
     first: int = 0
     stop: int = 0

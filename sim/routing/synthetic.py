@@ -85,10 +85,8 @@ def sample_rows(
     expected = (shares * total).astype(np.float32)
     rows: NDArray[np.floating]
     if total < FEW_ROWS * experts:
-        rows = (
-            draw.binomial(tokens, np.minimum(shares * top_k, 1), (batches, experts))
-            + 1e-3 * expected / tokens
-        )
+        rows = draw.binomial(tokens, np.minimum(shares * top_k, 1), (batches, experts)).astype(np.float64)
+        rows += 1e-3 * expected / tokens  # so that a draw of nothing at all still has shares
     else:
         rows = draw.standard_normal((batches, experts), np.float32)
         rows *= np.sqrt(np.maximum(expected - expected**2 / tokens, 0))

@@ -73,7 +73,7 @@ class _Lowering:
                     for stream, send in zip(
                         streams, self._send(output_of(each), position, target), strict=True
                     ):
-                        send.after.append(stream.tail)
+                        send.after = (stream.tail,)
                         if blocking:
                             stream.gates.append(send)
         parallel.finish_gradients([stream.settled() for stream in streams])
@@ -107,8 +107,9 @@ class _Lowering:
         """One task for each class of replicas, made by whichever end comes first."""
         if output in self._sends:
             return self._sends.pop(output)
+        label = (output,)
         self._sends[output] = sends = [
-            Task((output,), [], transfer=transfer, seconds=seconds)
+            Task(label, (), transfer=transfer, seconds=seconds)
             for transfer, seconds in self._links(source, target)
         ]
         self._sent[source, target] = self._sent.get((source, target), 0) + 1

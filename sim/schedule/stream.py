@@ -35,13 +35,13 @@ class Stream:
         for first, stop, mode, needs in cues:
             if mode == "exchange":
                 assert needs is not None
-                task = Task(action, [cued[needs], *self._exchange], -1, base + first, base + stop)
+                task = Task(action, (cued[needs], *self._exchange), -1, base + first, base + stop)
                 task.transfer, task.seconds = passage.transfers[first], passage.wire.item(version, first)
                 self._exchange = [task]
             else:
-                after = [self.tail] if needs is None else [self.tail, cued[needs]]
+                after: tuple[Task, ...] = (self.tail,) if needs is None else (self.tail, cued[needs])
                 if self.gates:
-                    after += self.gates
+                    after += tuple(self.gates)
                     self.gates = []
                 self.tail = task = Task(action, after, cohort, base + first, base + stop, mode == "loose")
                 if task.loose and first in passage.by_rank:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 
+from sim.engine.runtime import one_blas_thread
 from sim.loading import Source
 from sim.spec import limits
 from sim.spec.errors import ScenarioError
@@ -61,6 +62,7 @@ def search(
     return table
 
 
+@one_blas_thread()
 def find_layouts(
     source: Source,
     vary: Vary | None,

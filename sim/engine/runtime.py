@@ -1,0 +1,30 @@
+"""Two habits of the Python runtime that only cost a simulation time."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
+
+_controller = cache(ThreadpoolController)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The matrix products are small, so further threads would only spin."""
+    with _controller().limit(limits=1, user_api="blas"):
+        yield
+
+
+@contextmanager
+def lean_runtime() -> Iterator[None]:
+    """Tasks are many and live to the end, so looking for cycles among them finds nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        with one_blas_thread():
+            yield
+    finally:
+        if was_on:
+            gc.enable()
