@@ -1,4 +1,4 @@
-"""The figures and plots of the pages in docs/studies: python benchmarks/worked_studies.py [layouts] [trace] [asic]"""
+"""The figures and plots of the pages in docs/studies. Arguments: any of layouts, trace and asic."""
 
 import sys
 from pathlib import Path
