@@ -90,7 +90,7 @@ class Allocator:
         )
         self._bytes = {stage: _stage_bytes(each, rows) for stage, each in blocks.items()}
         # A woven pair frees a layer for each that it allocates, so it holds one layer more, not a chunk.
-        woven = scenario.overlaps("ep") and scenario.layout.ep > 1
+        woven = scenario.overlaps_exchanges
         passes = [each for action in actions for each in (action[::-1] if woven else action)]
         self._weaves = np.repeat([woven and len(a) == 2 for a in actions], [len(a) for a in actions])
         self._stage, self._batch = np.array([(each.stage, each.micro_batch) for each in passes]).T

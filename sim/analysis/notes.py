@@ -32,7 +32,7 @@ def warnings(run: Run, memory: dict[str, Any]) -> list[str]:
             f"{memory['capacity_bytes'] / GIB:.1f} GiB. "
             f"Try {_memory_remedy(scenario, memory)}."
         )
-    if scenario.overlaps("ep") and scenario.layout.ep > 1 and not _is_woven(run):
+    if scenario.overlaps_exchanges and not _is_woven(run):
         found.append(
             f"The ep overlap has no effect: {scenario.layout.schedule} pairs no forward with a "
             "backward here. Use 1f1b, interleaved or dualpipe, with more micro-batches."

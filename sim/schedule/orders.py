@@ -19,7 +19,7 @@ def order_of(scenario: Scenario) -> Order:
     layout = scenario.layout
     if rows := scenario.inputs.order:
         return [[parse(cell) for cell in row] for row in rows]
-    paired = scenario.overlaps("ep") and layout.ep > 1
+    paired = scenario.overlaps_exchanges
     return generate(layout.schedule, Pipeline(layout.pp, scenario.micro_batches, layout.vpp, paired))
 
 

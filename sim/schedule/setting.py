@@ -75,7 +75,7 @@ class Setting:
     def template(self, form: Form, position: int) -> Template:
         if not form:
             return self._templates((((self.update_block(position),), "F"),), False)
-        weave = len(form) == 2 and self.scenario.overlaps("ep") and self.scenario.layout.ep > 1
+        weave = len(form) == 2 and self.scenario.overlaps_exchanges
         return self._templates(tuple((self.blocks(stage), kind) for stage, kind in form), weave)
 
     def ranks(self, place: Place) -> Ints:

@@ -90,5 +90,10 @@ class Scenario(Section):
         heavier = set([*range(1, stages - 1), 0][:extra])
         return tuple(each + (stage in heavier) for stage in range(stages))
 
+    @property
+    def overlaps_exchanges(self) -> bool:
+        """Whether there are expert exchanges, and they may run behind another micro-batch."""
+        return self.overlaps("ep") and self.layout.ep > 1
+
     def overlaps(self, kind: str) -> bool:
         return kind in self.software.overlap
