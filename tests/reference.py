@@ -4,7 +4,7 @@ It takes the tasks of an unfolded plan, and works out each rank's own work and e
 Nothing coasts, and every rate is solved again at every event. It shares these rules with the engine:
 
 - a collective or a pipeline send is one job for the cohort, which starts when its last rank is ready;
-- a cohort's ranks start each piece of a task together, unless the task is loose;
+- a cohort's ranks start each piece together, unless the piece is loose;
 - the host's stall is the first part of a piece's work;
 - a transfer fills each link in proportion to its usual sizes.
 """
@@ -112,7 +112,7 @@ class Reference:
         self.plan = lower(self.setting)
         self.ranks = [tuple(self.setting.ranks(place)[0].tolist()) for place in self.setting.places]
         self.env = simpy.Environment()
-        self.fluid, self._meetings = Fluid(self.env), {}
+        self.fluid, self._meetings, self._last_exchange = Fluid(self.env), {}, defaultdict(list)
         self._ended = {task: self.env.event() for task in self.plan.program.tasks}
 
     def step_time(self):
@@ -133,15 +133,20 @@ class Reference:
         return mean | {"idle": self.env.now - sum(mean.values())}
 
     def _compute(self, rank, tasks):
-        previous = None
+        previous, landings = None, {}
         for task in tasks:
             yield self.env.all_of([self._ended[other] for other in task.after if other is not previous])
             passage, version = self.plan.costing.scores[task.cohort].versions[task.label]
             for piece in range(task.first, task.stop):
                 index = (piece - passage.first) % len(passage.transfers)
-                sent = (
-                    [] if task.loose else (yield from self.start_piece(rank, task, passage, version, index))
-                )
+                mode, needs = passage.template.modes[index], passage.template.needs.get(index)
+                sending = (task, index, passage.transfers[index], passage.wire[version, index])
+                if mode == "exchange":
+                    landings[index] = self.queue_exchange(*sending)
+                    continue
+                if needs is not None:
+                    yield (yield landings[needs])
+                sent = [] if mode == "loose" else (yield self.start_piece(*sending))
                 for kind, seconds in (("host", passage.stall[index]), ("busy", self.work(rank, task, index))):
                     if seconds:
                         yield self.fluid.start(Job(seconds, (rank,), kind))
@@ -149,15 +154,25 @@ class Reference:
             self.meet((task, "end"), self.ranks[task.cohort], self._ended[task].succeed)
             previous = task
 
-    def start_piece(self, rank, task, passage, version, index):
-        transfer, seconds = passage.transfers[index], passage.wire[version, index]
-        return (
-            yield self.meet(
-                (task, index),
-                self.ranks[task.cohort],
-                lambda: [self._send(transfer, seconds, inline=True)] if seconds else [],
-            )
+    def start_piece(self, task, index, transfer, seconds):
+        return self.meet(
+            (task, index),
+            self.ranks[task.cohort],
+            lambda: [self._send(transfer, seconds, inline=True)] if seconds else [],
         )
+
+    def queue_exchange(self, task, index, transfer, seconds):
+        """No rank waits here. The event's value is the exchange, once the last rank has queued it."""
+
+        def exchange(earlier):
+            yield self.env.all_of(earlier)
+            yield self._send(transfer, seconds)
+
+        def queue():
+            self._last_exchange[task.cohort] = [self.env.process(exchange(self._last_exchange[task.cohort]))]
+            return self._last_exchange[task.cohort][0]
+
+        return self.meet((task, index), self.ranks[task.cohort], queue)
 
     def _beside(self, task):
         yield self.env.all_of([self._ended[other] for other in task.after])

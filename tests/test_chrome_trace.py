@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from core_cases import HIDDEN, MOE, REALISTIC, SEQ, TRAFFIC, close, simulated, toy
 from page_cases import sampled
@@ -76,7 +77,7 @@ def test_no_slices_of_a_thread_overlap_and_every_thread_is_named(seed, tmp_path)
         (each["pid"], each["tid"]) for each in events["M"] if each["name"] == "thread_name"
     }
     marked = [nanoseconds(event) for event in events["X"] if event["cat"] == "critical path"]
-    critical = union(*zip(*marked, strict=True))
+    critical = union(np.array(marked))
     assert critical.length == pytest.approx(result.step_time_s * 1e9, rel=1e-4)
 
 

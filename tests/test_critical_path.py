@@ -29,9 +29,12 @@ def test_the_path_is_unbroken_and_sums_to_the_step(seed):
     result = sampled(seed, most_devices=16)
     path = path_of(result)
     assert (path.tasks[0].start, path.tasks[-1].end) == (0, result.step_time_s)
-    assert all(
-        later.start == earlier.end and earlier in later.after for earlier, later in pairwise(path.tasks)
-    )
+    strands = result.details.run.strands
+    for earlier, later in pairwise(path.tasks):
+        assert later.start == close(earlier.end, 1e-14)
+        assert earlier in [
+            strands(each.cohort).last_part[each] if each.weave else each for each in later.after
+        ]
     assert list(path.seconds) == list(result.breakdown_s)
     assert sum(path.seconds.values()) == close(result.step_time_s)
     assert min(path.seconds.values()) >= 0

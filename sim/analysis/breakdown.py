@@ -1,12 +1,10 @@
 """Where the step goes: each moment of each device is given to one kind of time."""
 
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from sim.analysis.spans import Run, rank_intervals
-from sim.engine.program import Task
 from sim.hardware.tiers import Floats
 
 TRAFFIC = ("tp", "cp", "ep", "pp", "dp")
@@ -41,9 +39,10 @@ class Intervals(NamedTuple):
         return covered(other.end) - covered(other.start)
 
 
-def union(starts: list[float], ends: list[float]) -> Intervals:
+def union(intervals: Floats) -> Intervals:
+    """From [interval, start or end]."""
     # Which start goes with which end makes no difference to the time that they cover.
-    start, end = np.sort(np.array(starts)), np.sort(np.array(ends))
+    start, end = np.sort(intervals[:, 0]), np.sort(intervals[:, 1])
     start[1:] = np.maximum(start[1:], end[:-1])
     return Intervals(start, end)
 
@@ -84,14 +83,15 @@ def _of_cohort(run: Run, cohort: int) -> Floats:
         if transfer:
             seconds[transfer.kind] += time
 
-    beside = _add_background(seconds, run.background[cohort], own, rest)
+    beside = _add_flights(seconds, _flights(run, cohort), own, rest)
     stalled = rest.start > sent_until
     waiting = Intervals(sent_until[stalled], rest.start[stalled])
     seconds["host"] = waiting.length - beside.overlap(waiting)
     stream = run.plan.streams[cohort]
     done = max(stream.tail.end, beside.end[-1] if len(beside.end) else 0.0)
-    waits = [(since.end, until.end) for since, until in stream.bubbles if until.end > since.end]
-    bubbles = union([start for start, _ in waits] + [done], [end for _, end in waits] + [step])
+    since, until = ([task.end for task in tasks] for tasks in (stream.idle_from, stream.idle_until))
+    waits = np.column_stack([[*since, done], [*until, step]])
+    bubbles = union(waits[waits[:, 1] > waits[:, 0]])
     seconds["bubble"] = bubbles.length - beside.overlap(bubbles)
     seconds["imbalance"] = step - sum(seconds.values())
     values = np.array([*seconds.values(), own.length + beside.length - own.overlap(beside)])
@@ -99,19 +99,26 @@ def _of_cohort(run: Run, cohort: int) -> Floats:
     return values
 
 
-def _add_background(
-    seconds: dict[str, float], tasks: list[Task], own: Intervals, rest: Intervals
+def _flights(run: Run, cohort: int) -> dict[str, Floats]:
+    """By kind, [transfer, start or end]: those beside the compute stream. A weave's exchanges are `ep`."""
+    times: dict[str, list[float]] = {}
+    for task in run.visitors[cohort]:
+        assert task.transfer
+        times.setdefault(task.transfer.kind, []).extend((task.start, task.end))
+    return {"ep": run.outcome.exchanges[cohort][:, 1:]} | {
+        kind: np.reshape(each, (-1, 2)) for kind, each in times.items()
+    }
+
+
+def _add_flights(
+    seconds: dict[str, float], flights: dict[str, Floats], own: Intervals, rest: Intervals
 ) -> Intervals:
     """Give each kind the time that it is in flight with nothing earlier in the ranking going on."""
-    kinds = [task.transfer.kind for task in tasks if task.transfer]
-    starts: list[float] = []
-    ends: list[float] = []
-    beside, exposed = union([], []), 0.0
+    ranked, exposed = np.empty((0, 2)), 0.0
+    beside = union(ranked)
     for kind in TRAFFIC:
-        if mine := list(compress(tasks, map(kind.__eq__, kinds))):
-            starts += [task.start for task in mine]
-            ends += [task.end for task in mine]
-            beside = union(starts, ends)
+        if len(flights.get(kind, ())):
+            beside = union(ranked := np.concatenate([ranked, flights[kind]]))
             earlier, exposed = exposed, beside.length - own.overlap(beside) - rest.overlap(beside)
             seconds[kind] += exposed - earlier
     return beside

@@ -55,15 +55,10 @@ class Course:
                 )
         return found
 
-    @cached_property
+    @property
     def tasks(self) -> list[Task]:
         """Those of the compute stream, in order."""
-        found, task = [], self.run.plan.streams[self.place.index].tail
-        while task.after:
-            if task.cohort >= 0:
-                found.append(task)
-            task = task.after[0]
-        return found[::-1]
+        return self.run.strands(self.place.index).compute
 
     @cached_property
     def task_of_span(self) -> Ints:
@@ -77,8 +72,7 @@ class Course:
     def action_times(self) -> tuple[Floats, Floats]:
         """When each action starts and ends; the last is the optimizer's."""
         firsts = np.searchsorted(self.action_of_span, np.arange(len(self.actions)))
-        ends = np.maximum(self.spans.work_end, self.spans.wire_end)
-        return self.spans.start[firsts], np.maximum.reduceat(ends, firsts)
+        return self.spans.start[firsts], np.maximum.reduceat(self.spans.end, firsts)
 
     def memory(self, usage: Usage) -> tuple[Floats, Floats]:
         """Times, and the fullest rank's bytes from each on. During an action it counts as at its most."""

@@ -76,7 +76,8 @@ def _chain(run: Run) -> list[Task]:
     """Back from the last task to end, always by the input that ended last."""
     chain = [max(run.plan.program.tasks, key=_END)]
     while chain[-1].after:
-        chain.append(max(chain[-1].after, key=_END))
+        task = max(chain[-1].after, key=_END)
+        chain.append(run.strands(task.cohort).last_part[task] if task.weave else task)
     return chain[::-1]
 
 

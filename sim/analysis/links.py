@@ -23,7 +23,7 @@ def link_table(run: Run) -> pd.DataFrame:
             pair, link, share = network.route(messages.source, messages.target)
             links, column = np.unique(link, return_inverse=True)
             for kind, sizes in channel.carried.items():
-                sent = sizes[messages.volume] * messages.weight
+                sent = np.atleast_1d(sizes)[messages.volume] * messages.weight
                 found.append(
                     (links, np.bincount(column, sent[pair] * share).astype(float), TRAFFIC.index(kind))
                 )

@@ -1,11 +1,13 @@
 """A finished simulation, and its log expanded to the start and end of every piece."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from sim.analysis.unravel import Strands
 from sim.engine.program import Task
 from sim.engine.run import Outcome
 from sim.hardware.tiers import Floats, Ints
@@ -23,6 +25,10 @@ class Spans(NamedTuple):
     released: Floats  # when the first rank could start
     stretch: Floats  # seconds taken for each second of work
 
+    @property
+    def end(self) -> Floats:
+        return np.maximum(self.work_end, self.wire_end)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -34,14 +40,27 @@ class Run:
         return self.plan.setting.scenario
 
     @cached_property
-    def background(self) -> list[list[Task]]:
-        """For each cohort, the transfers that it takes part in beside its compute stream."""
+    def visitors(self) -> list[list[Task]]:
+        """For each cohort, the transfers that it takes part in and that are no pieces of its own."""
         tasks: list[list[Task]] = [[] for _ in self.plan.streams]
         for task in self.plan.program.tasks:
             if task.transfer:
                 for member in task.transfer.members:
                     tasks[member].append(task)
         return tasks
+
+    @cached_property
+    def strands(self) -> Callable[[int], Strands]:
+        """A cohort's tasks piece by piece. They are made when first asked for, and then kept."""
+        return cache(self._unravel)
+
+    def beside(self, cohort: int) -> list[Task]:
+        """The transfers that a cohort takes part in beside its compute stream."""
+        return self.visitors[cohort] + self.strands(cohort).exchanges
+
+    def _unravel(self, cohort: int) -> Strands:
+        spans, tail = self.spans(cohort), self.plan.streams[cohort].tail
+        return Strands(tail, spans.start, spans.end, self.outcome.exchanges[cohort])
 
     def spans(self, cohort: int) -> Spans:
         pieces, log = self.plan.program.cohorts[cohort], self.outcome.logs[cohort]

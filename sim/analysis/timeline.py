@@ -195,7 +195,7 @@ class _RankTimeline:
 
     def _background(self) -> Iterator[Columns]:
         alike: dict[tuple[object, ...], list[Task]] = {}
-        for task in self._run.background[self._place.index]:
+        for task in self._run.beside(self._place.index):
             assert task.transfer
             role = self._course.score.pieces.role[task.first] if task.stop > task.first else None
             sent = task.label[0][:2] if task.transfer.name == SEND and isinstance(task.label, tuple) else None

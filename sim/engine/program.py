@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+# Ranks start a level piece together, and a loose one each as soon as it can. An exchange runs beside both.
+Mode = Literal["level", "loose", "exchange"]
 
 
 @dataclass(slots=True, eq=False)
@@ -45,12 +48,31 @@ class Pieces:
         return np.concatenate([[0.0], np.cumsum(np.maximum(work_ends, self.wire))])
 
 
+class Cue(NamedTuple):
+    """One piece's part in a weave. An exchange waits for the piece before it, and for the last exchange."""
+
+    mode: Mode
+    needs: int | None  # an exchange that must have landed
+    exchange: Transfer | None
+    by_rank: Floats | None  # [version or 1, rank]: a loose piece's work, if it differs between ranks
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Weave:
+    """How a row of pieces shares two streams. Versions of the row follow each other from piece `first` on."""
+
+    first: int
+    cues: list[Cue]
+    least_left: list[float]  # [cue, and the end]: no rank has less work from there on, in any version
+    is_loose: bool  # whether it has no level piece
+
+
 @dataclass(slots=True, eq=False)
 class Task:
     """A cohort's pieces `first` to `stop` or, with no cohort, a transfer or a mere meeting point.
 
     A cohort's tasks are a stream: each names the one before it first in `after`. Its ranks start each piece
-    together, except in a `loose` task: one piece of work that each rank starts as soon as it can.
+    together, unless a `weave` says otherwise.
     """
 
     label: object
@@ -58,8 +80,7 @@ class Task:
     cohort: int = -1
     first: int = 0
     stop: int = 0
-    loose: bool = False
-    by_rank: Floats | None = None  # a loose task's work, if it differs between ranks
+    weave: Weave | None = None
     transfer: Transfer | None = None
     seconds: float = 0.0
     # Written by the engine:
@@ -67,8 +88,7 @@ class Task:
     end: float = -1.0
     waiting: int = 0
     followers: "list[Task] | None" = None
-    released: float = 0.0  # when a loose task's inputs were all there
-    released_work: float = 0.0  # the same, on the cohort's work clock
+    release: tuple[float, float] = (0.0, 0.0)  # when a woven task's inputs were there: time and work clock
 
 
 @dataclass(frozen=True)

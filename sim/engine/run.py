@@ -1,17 +1,17 @@
 """Run a program's tasks in SimPy, each as soon as all that it waits for has ended."""
 
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from simpy import Environment
 
-from sim.engine.cohort import LOG_COLUMNS, Cohort
+from sim.engine.cohort import EXCHANGE_COLUMNS, LOG_COLUMNS, Cohort
 from sim.engine.job import Job
-from sim.engine.program import Floats, Program, Task, Transfer
-from sim.engine.sharing import Links
+from sim.engine.program import Floats, Program, Task
+from sim.engine.serial import Serial
+from sim.engine.traffic import Traffic
+from sim.engine.weaver import Weaver
 
 
 class DeadlockError(RuntimeError):
@@ -24,42 +24,23 @@ class Outcome:
 
     end: float
     logs: list[Floats]  # for each cohort, [row, LOG_COLUMNS]
+    exchanges: list[Floats]  # for each cohort, [row, EXCHANGE_COLUMNS]: those of its weaves
 
 
 def run(program: Program) -> Outcome:
     return _Engine(program).run()
 
 
-class _Reach(NamedTuple):
-    drags: list[Cohort]  # whose compute a transfer slows
-    visits: list[Cohort]  # these, and those whose own transfers share a link with it
-
-
-class _Reaches(dict[Transfer, _Reach]):
-    def __init__(self, cohorts: list[Cohort], program: Program) -> None:
-        self._cohorts = cohorts
-        self._tenants: defaultdict[int, set[int]] = defaultdict(set)
-        for index, pieces in enumerate(program.cohorts):
-            for transfer in filter(None, dict.fromkeys(pieces.transfers)):
-                for link in transfer.links:
-                    self._tenants[link].add(index)
-        # A coasting cohort's transfers are not seen, so cohorts that share a link never coast.
-        for index in set().union(*(tenants for tenants in self._tenants.values() if len(tenants) > 1)):
-            cohorts[index].visitors += 1
-
-    def __missing__(self, transfer: Transfer) -> _Reach:
-        dragged = transfer.members if transfer.drag else ()
-        visited = set(dragged).union(*(self._tenants[link] for link in transfer.links))
-        self[transfer] = _Reach(*([self._cohorts[i] for i in sorted(each)] for each in (dragged, visited)))
-        return self[transfer]
-
-
 class _Engine:
     def __init__(self, program: Program) -> None:
-        self._program, self._env, self._links = program, Environment(), Links()
-        self._cohorts = [Cohort(self._env, pieces, self._launch, self._finish) for pieces in program.cohorts]
-        self._in_flight: dict[Job, tuple[Transfer, Task | Callable[[float], None]]] = {}
-        self._reach = _Reaches(self._cohorts, program)
+        self._program, self._env = program, Environment()
+        self._cohorts = [Cohort() for _ in program.cohorts]
+        self._traffic = traffic = Traffic(self._env, self._cohorts, program)
+        self._serials: list[Serial] = []
+        self._weavers: list[Weaver] = []
+        for cohort, pieces in zip(self._cohorts, program.cohorts, strict=True):
+            self._serials.append(serial := Serial(self._env, cohort, pieces, traffic.launch))
+            self._weavers.append(Weaver(self._env, cohort, pieces, serial, traffic.launch_beside))
 
     def run(self) -> Outcome:
         tasks = self._program.tasks
@@ -75,60 +56,35 @@ class _Engine:
         self._env.run()
         if stuck := [task for task in tasks if task.end < 0]:
             raise DeadlockError(f"{len(stuck)} tasks can never run: {_who_waits(stuck[0])}")
-        logs = [np.frombuffer(cohort.log).reshape(-1, len(LOG_COLUMNS)) for cohort in self._cohorts]
-        self._cohorts.clear()  # they and the engine hold each other, and their tables are large
-        self._reach.clear()
-        return Outcome(max(task.end for task in tasks), logs)
+        for serial in self._serials:
+            serial.close()
+        return Outcome(
+            max(task.end for task in tasks),
+            [np.frombuffer(cohort.log).reshape(-1, len(LOG_COLUMNS)) for cohort in self._cohorts],
+            [np.frombuffer(cohort.exchanges).reshape(-1, len(EXCHANGE_COLUMNS)) for cohort in self._cohorts],
+        )
 
     def _start(self, task: Task, now: float) -> None:
-        task.start = now
-        if task.cohort >= 0:
-            self._cohorts[task.cohort].run(task, now)
-        elif transfer := task.transfer:
-            # A transfer that is no piece of a cohort's own stream visits the cohorts that it may slow.
-            for cohort in self._reach[transfer].visits:
-                cohort.visitors += 1
-                if cohort.coasting.timer:
-                    cohort.stop_coasting(now)
-            self._launch(now, transfer, task.seconds, task)
+        task.start, finish = now, partial(self._finish, task)
+        if task.transfer:
+            self._traffic.launch_beside(now, task.transfer, task.seconds, finish)
+        elif task.weave:
+            self._weavers[task.cohort].play(task, now, finish)
+        elif task.cohort >= 0:
+            self._weavers[task.cohort].level()
+            self._serials[task.cohort].play(task.first, task.stop, now, finish)
         else:
-            Job(self._env, lambda _, end: self._finish(task, end)).start(now, task.seconds)
+            Job(self._env, lambda _, end: finish(end)).start(now, task.seconds)
 
     def _finish(self, task: Task, now: float) -> None:
         task.end = now
         followers, task.followers = task.followers or (), None
         for follower in followers:
-            if follower.loose and follower.after[0] is not task:
-                follower.released = now
-                follower.released_work = self._cohorts[follower.cohort].work_clock(now)
+            if follower.weave and follower.after[0] is not task:
+                follower.release = now, self._weavers[follower.cohort].work_clock(now)
             follower.waiting -= 1
             if not follower.waiting:
                 self._start(follower, now)
-
-    def _launch(
-        self, now: float, transfer: Transfer, seconds: float, owner: Task | Callable[[float], None]
-    ) -> None:
-        job = Job(self._env, self._land)
-        self._in_flight[job] = transfer, owner
-        job.start(now, seconds)
-        if transfer.links:
-            self._links.join(now, job, transfer)
-        for cohort in self._reach[transfer].drags:
-            cohort.drag(now, 1 - transfer.drag, +1)
-
-    def _land(self, job: Job, now: float) -> None:
-        transfer, owner = self._in_flight.pop(job)
-        drags, visits = self._reach[transfer]
-        if transfer.links:
-            self._links.leave(now, job, transfer)
-        for cohort in drags:
-            cohort.drag(now, 1 / (1 - transfer.drag), -1)
-        if isinstance(owner, Task):
-            for cohort in visits:
-                cohort.visitors -= 1
-            self._finish(owner, now)
-        else:
-            owner(now)
 
 
 def _who_waits(task: Task) -> str:

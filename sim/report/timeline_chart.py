@@ -120,7 +120,7 @@ class _Drawing:
         yield _slices(course, course.spans.start, course.spans.wire_end, styles, names)
         beside = [
             (task.start, task.end, _STYLE[task.transfer.kind], self.number(task.transfer.name))
-            for task in course.run.background[course.place.index]
+            for task in course.run.beside(course.place.index)
             if task.transfer
         ]
         if beside:

@@ -46,3 +46,11 @@ def input_of(each: Pass, stages: int) -> Pass | None:
 
 def output_of(each: Pass) -> Pass:
     return Pass(each.stage, "B", each.micro_batch) if each.kind == "I" else each
+
+
+def reader_of(each: Pass) -> Pass | None:
+    """The pass of a neighbouring stage that would need this one's output; there may be no such stage."""
+    stage, kind, micro_batch = each
+    if kind == "W":
+        return None
+    return Pass(stage + 1, "F", micro_batch) if kind == "F" else Pass(stage - 1, "B", micro_batch)

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from sim.engine.program import Task, Transfer
 from sim.schedule.setting import Place, Setting
 from sim.workload.optimizer import held_by
@@ -36,10 +34,11 @@ def copies_across_positions(setting: Setting) -> Iterator[Copies]:
 
 
 def sum_copies(setting: Setting, copies: Copies, places: list[Place], after: list[Task]) -> Task:
-    groups = np.stack([setting.ranks(place) for place in places], axis=-1)
     transfer = Transfer(copies.name, copies.traffic, tuple(place.index for place in places))
     size = copies.parameters * setting.scenario.training.gradient_bytes
-    channel, transfer, seconds = setting.wiring.sized("all_reduce", groups, size, transfer, transfer)
+    channel, transfer, seconds = setting.wiring.sized(
+        "all_reduce", setting.peers(places), size, transfer, transfer
+    )
     channel.carry(copies.traffic, size)
     return Task(copies.name, after, transfer=transfer, seconds=seconds)
 

@@ -37,7 +37,7 @@ def cost_step(setting: Setting) -> Costing:
         holders.setdefault(tuple(stages), []).append(position)
     untallied = set(range(len(setting.stages)))
     for held, positions in holders.items():
-        layers = {stage: found for stage in held if (found := _moe_layers(setting, stage))}
+        layers = {stage: found for stage in held if (found := setting.moe_layers(stage))}
         for first in range(0, len(setting.places), len(setting.order)):
             places = [setting.places[first + position] for position in positions]
             experts, received = expert_work(setting, places[0]), {}
@@ -52,10 +52,6 @@ def cost_step(setting: Setting) -> Costing:
                 )
         untallied.difference_update(held)
     return Costing([scores[p.index] for p in setting.places], [rows[p.index] for p in setting.places], tally)
-
-
-def _moe_layers(setting: Setting, stage: int) -> list[int]:
-    return [layer for block, layer in setting.stages[stage] if block.expert_parameters and layer is not None]
 
 
 def _stage_rows(experts: ExpertWork, layers: list[int]) -> StageRows:

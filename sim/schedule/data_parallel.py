@@ -20,10 +20,11 @@ class Bucket(NamedTuple):
 
 
 class Hooks(NamedTuple):
-    """For one action, by cue: buckets whose weights it needs, and buckets whose gradients it completes."""
+    """For one action, by piece: the buckets whose weights it needs, and whose gradients precede it."""
 
     needs: dict[int, int]
     completes: dict[int, list[Held]]
+    width: int  # the action's pieces
 
 
 class DataParallel:
@@ -34,7 +35,7 @@ class DataParallel:
         self._members = tuple(place.index for place in setting.places[position :: scenario.layout.pp])
         self._transfer = cache(self._make_transfer)
         self._buckets = cache(self._make_buckets)
-        self._block_cues = cache(lambda form: setting.template(form, position).block_cues())
+        self._template = cache(lambda form: setting.template(form, position))
         self.last: Task | None = None
         self._wanted: list[Held] = []
         self._gathers: list[Task | None] = []
@@ -88,21 +89,20 @@ class DataParallel:
         }
 
     def _hooks_of(self, action: Action, form: Form, gathering: set[Pass], reducing: set[Pass]) -> Hooks:
-        cues = self._block_cues(form)
+        template = self._template(form)
+        spans, width = template.block_spans, len(template.pieces)
         needs: defaultdict[int, list[Held]] = defaultdict(list)
         completes: defaultdict[int, list[Held]] = defaultdict(list)
         for side, each in enumerate(action):
             for slot, held in self._buckets(each.stage):
                 # A block with nothing to do in this pass counts as done at its end.
-                first, last = (
-                    cues.get((side, slot)) or (max((end for _, end in cues.values()), default=0),) * 2
-                )
-                if each in gathering and (side, slot) in cues:
+                first, stop = spans.get((side, slot), (width, width))
+                if each in gathering and first < width:
                     needs[first].append(held)
                 if each in reducing:
-                    completes[last].append(held)
-        self._wanted += [held for cue in sorted(needs) for held in needs[cue]]
-        return Hooks({cue: len(helds) for cue, helds in needs.items()}, dict(completes))
+                    completes[stop].append(held)
+        self._wanted += [held for piece in sorted(needs) for held in needs[piece]]
+        return Hooks({piece: len(helds) for piece, helds in needs.items()}, dict(completes), width)
 
     def _make_buckets(self, stage: int) -> list[Bucket]:
         buckets: list[Bucket] = []

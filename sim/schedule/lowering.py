@@ -1,19 +1,16 @@
-"""From an order of actions to the engine's tasks: compute streams, exchanges, sends and the update."""
+"""From an order of actions to the engine's tasks: compute streams, sends and the update."""
 
 from dataclasses import dataclass
 from functools import cache
 
-import numpy as np
-
 from sim.engine.program import Program, Task, Transfer
-from sim.schedule.action import Action, Pass, input_of, output_of
+from sim.schedule.action import Action, Pass, input_of, output_of, reader_of
 from sim.schedule.copies import copies_across_positions, sum_copies, sum_redundant_experts
 from sim.schedule.costing import Costing, cost_step
 from sim.schedule.data_parallel import DataParallel, Hooks
 from sim.schedule.score import Score
 from sim.schedule.setting import UPDATE, Setting
 from sim.schedule.stream import Stream
-from sim.schedule.templates import Cue
 from sim.schedule.wiring import Channel
 from sim.workload.stages import boundary_bytes
 
@@ -47,92 +44,66 @@ class _Lowering:
             for p, score in zip(setting.places, scores, strict=True)
         ]
         self._data_parallel = [DataParallel(setting, position, self.tasks) for position in range(self._pp)]
-        self._position_of = {
+        self._position_of: dict[Pass | None, int] = {
             output_of(each): position
             for position, actions in enumerate(setting.order)
             for action in actions
             for each in action
         }
+        self._sends_block = not setting.scenario.overlaps("pp")
         self._sends: dict[Pass, list[Task]] = {}
         self._links = cache(self._link)
-        self._sent: dict[tuple[int, int], int] = {}
-        self._channels: dict[tuple[int, int], list[Channel]] = {}
 
     def add_actions(self, position: int) -> None:
         streams, parallel = self.streams[position :: self._pp], self._data_parallel[position]
-        stages, blocking = len(self._setting.stages), not self._scenario.overlaps("pp")
         for action in self._setting.order[position]:
-            for each in action:
-                if (needed := input_of(each, stages)) and (source := self._position_of[needed]) != position:
-                    for stream, send in zip(streams, self._send(needed, source, position), strict=True):
-                        stream.wait_for_stage(send)
-            self._add_action(action, streams, parallel)
-            for each in action:
-                onward = Pass(each.stage + (1 if each.kind == "F" else -1), *output_of(each)[1:])
-                if each.kind != "W" and (target := self._position_of.get(onward, position)) != position:
-                    for stream, send in zip(
-                        streams, self._send(output_of(each), position, target), strict=True
-                    ):
-                        send.after = (stream.tail,)
-                        if blocking:
-                            stream.gates.append(send)
+            self._receive_inputs(action, position, streams)
+            if hooks := parallel.hooks.get(action):
+                _play_with_hooks(action, hooks, streams, parallel)
+            else:
+                for stream in streams:
+                    stream.play(action)
+            self._send_outputs(action, position, streams)
         parallel.finish_gradients([stream.settled() for stream in streams])
 
-    def _add_action(self, action: Action, streams: list[Stream], parallel: DataParallel) -> None:
-        cues = [stream.begin(action) for stream in streams][-1]
-        if (hooks := parallel.hooks.get(action)) is None:
-            for stream in streams:
-                stream.play(cues)
-        else:
-            self._add_hooked_action(cues, hooks, streams, parallel)
+    def _receive_inputs(self, action: Action, position: int, streams: list[Stream]) -> None:
+        for each in action:
+            needed = input_of(each, len(self._setting.stages))
+            if needed and (source := self._position_of[needed]) != position:
+                for stream, send in zip(streams, self._send(needed, source, position), strict=True):
+                    stream.wait_for_stage(send)
 
-    @staticmethod
-    def _add_hooked_action(
-        cues: list[Cue], hooks: Hooks, streams: list[Stream], parallel: DataParallel
-    ) -> None:
-        """Stop at each cue that needs a bucket's weights, and after each that completes its gradients."""
-        edges = sorted({0, len(cues), *hooks.needs, *(cue + 1 for cue in hooks.completes)})
-        for first, stop in zip(edges, [*edges[1:], None], strict=True):
-            tails = [stream.tail for stream in streams]
-            # The next bucket's gather goes ahead of the last one's reduction, as in FSDP.
-            gates = parallel.gather(hooks.needs[first], tails) if first in hooks.needs else []
-            for held in hooks.completes.get(first - 1, ()):
-                gates += parallel.reduce(held, tails)
-            for stream in streams:
-                stream.gates += gates
-                if stop is not None:
-                    stream.play(cues[first:stop])
+    def _send_outputs(self, action: Action, position: int, streams: list[Stream]) -> None:
+        for each in action:
+            if (target := self._position_of.get(reader_of(each), position)) != position:
+                for stream, send in zip(streams, self._send(output_of(each), position, target), strict=True):
+                    send.after = (stream.tail,)
+                    if self._sends_block:
+                        stream.gates.append(send)
 
     def _send(self, output: Pass, source: int, target: int) -> list[Task]:
         """One task for each class of replicas, made by whichever end comes first."""
         if output in self._sends:
             return self._sends.pop(output)
-        label = (output,)
-        self._sends[output] = sends = [
-            Task(label, (), transfer=transfer, seconds=seconds)
-            for transfer, seconds in self._links(source, target)
-        ]
-        self._sent[source, target] = self._sent.get((source, target), 0) + 1
+        label, sends = (output,), []
+        for channel, transfer, seconds in self._links(source, target):
+            channel.carry("pp", transfer.bytes)
+            sends.append(Task(label, (), transfer=transfer, seconds=seconds))
+        self._sends[output] = sends
         self.tasks += sends
         return sends
 
-    def _link(self, source: int, target: int) -> list[tuple[Transfer, float]]:
+    def _link(self, source: int, target: int) -> list[tuple[Channel, Transfer, float]]:
         setting, size = self._setting, boundary_bytes(self._scenario)
-        drag = setting.wiring.compute_share("send") if self._scenario.overlaps("pp") else 0.0
+        drag = 0.0 if self._sends_block else setting.wiring.compute_share("send")
         links = []
         for ends in zip(setting.places[source :: self._pp], setting.places[target :: self._pp], strict=True):
-            groups = np.stack([setting.ranks(place) for place in ends], axis=-1)
             transfer = Transfer("pipeline.send", "pp", (ends[0].index, ends[1].index), drag)
-            channel, transfer, seconds = setting.wiring.sized("send", groups, size, transfer, None)
-            self._channels.setdefault((source, target), []).append(channel)
-            links.append((transfer, seconds))
+            links.append(setting.wiring.sized("send", setting.peers(ends), size, transfer, None))
         return links
 
     def add_update(self) -> None:
         setting = self._setting
-        for ends, count in self._sent.items():
-            for channel in self._channels[ends]:
-                channel.carry("pp", count * boundary_bytes(self._scenario))
         for stream in self.streams:
             stream.gates += filter(None, [self._data_parallel[stream.place.position].last])
             if task := sum_redundant_experts(setting, stream.place, stream.settled()):
@@ -150,6 +121,21 @@ class _Lowering:
             for stream in self.streams:
                 stream.wait_for_stage(norm)
         for stream in self.streams:
-            stream.play(stream.begin(UPDATE))
+            stream.play(UPDATE)
         for position, parallel in enumerate(self._data_parallel):
             parallel.after_update([stream.tail for stream in self.streams[position :: self._pp]])
+
+
+def _play_with_hooks(action: Action, hooks: Hooks, streams: list[Stream], parallel: DataParallel) -> None:
+    """Stop before each piece that needs a bucket's weights, or that follows the last of its gradients."""
+    edges = sorted({0, hooks.width, *hooks.needs, *hooks.completes})
+    for first, stop in zip(edges, [*edges[1:], None], strict=True):
+        tails = [stream.tail for stream in streams]
+        # The next bucket's gather goes ahead of the last one's reduction, as in FSDP.
+        gates = parallel.gather(hooks.needs[first], tails) if first in hooks.needs else []
+        for held in hooks.completes.get(first, ()):
+            gates += parallel.reduce(held, tails)
+        for stream in streams:
+            stream.gates += gates
+            if stop:
+                stream.play(action, first, stop)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.engine.program import Pieces, Transfer
+from sim.engine.program import Cue, Pieces, Transfer, Weave
 from sim.hardware.tiers import Floats, Ints
 from sim.schedule.action import Action
 from sim.schedule.expert_work import ExpertWork
@@ -32,6 +32,7 @@ class Passage:
     transfers: list[Transfer | None]
     by_rank: dict[int, Floats] = field(default_factory=dict)  # piece -> [version, rank or seat], if woven
     first: int = 0  # its first piece in the cohort's table
+    weave: Weave | None = None
 
     @property
     def mean(self) -> Floats:
@@ -83,6 +84,7 @@ class ScoreWriter:
             versions.update({action: (passage, number % count) for number, action in enumerate(alike)})
             roles.append(np.tile(np.arange(role, role + width), count))
             passage.first, first, role = first, first + count * width, role + width
+            passage.weave = _weave_of(passage) if passage.template.woven else None
         transfers = [transfer for passage in passages for transfer in passage.transfers]
         usual = np.concatenate([passage.mean.mean(axis=0) for passage in passages])
         work, wire = _gather(passages, "work"), _gather(passages, "wire")
@@ -208,7 +210,7 @@ class ScoreWriter:
 
     def _delay_exchanges(self, passage: Passage) -> None:
         """An exchange is slower beside compute than alone, for as long as there is compute to run."""
-        exchanges = [cue.first for cue in passage.template.cues if cue.mode == "exchange"]
+        exchanges = passage.template.exchanges
         beside = np.minimum(
             passage.wire[:, exchanges], passage.work.sum(axis=1, keepdims=True) / len(exchanges)
         )
@@ -226,10 +228,28 @@ class ScoreWriter:
 
 def _usual_durations(passage: Passage) -> list[float]:
     """On the compute stream, where a woven exchange takes no time."""
-    template = passage.template
-    inline = np.array([cue.mode != "exchange" for cue in template.cues]) if template.woven else 1.0
+    inline = np.ones(len(passage.transfers))
+    inline[passage.template.exchanges] = 0
     durations: list[float] = np.maximum(passage.work, passage.wire * inline).mean(axis=0).tolist()
     return durations
+
+
+def _weave_of(passage: Passage) -> Weave:
+    template, least = passage.template, passage.work.min(axis=0)
+    least[template.exchanges] = 0
+    for index, by_rank in passage.by_rank.items():
+        least[index] = min(least[index], by_rank.min())
+    cues = [
+        Cue(
+            mode,
+            template.needs.get(index),
+            transfer if mode == "exchange" else None,
+            passage.by_rank.get(index),
+        )
+        for index, (mode, transfer) in enumerate(zip(template.modes, passage.transfers, strict=True))
+    ]
+    least_left = np.cumsum(least[::-1])[::-1].tolist()
+    return Weave(passage.first, cues, [*least_left, 0.0], "level" not in template.modes)
 
 
 def _chosen(by_micro_batch: Floats, batches: Ints) -> Floats:

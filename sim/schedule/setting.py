@@ -1,5 +1,6 @@
 """What every step of lowering looks up: stages, order, ranks, network and templates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -62,7 +63,7 @@ class Setting:
         self.stages_at = [sorted({stage for form in set(forms) for stage, _ in form}) for forms in self.forms]
         self.held = [self._held_at(stages) for stages in self.stages_at]
         self._maker = BeatMaker(scenario)
-        self._templates = cache(lambda sides, weave: Template(self._maker, sides, weave))
+        self._templates = cache(lambda sides, woven: Template(self._maker, sides, woven))
         self._updates = cache(self._update)
         self._groups_by_cohort = cache(self._sort_groups)
 
@@ -75,12 +76,23 @@ class Setting:
     def template(self, form: Form, position: int) -> Template:
         if not form:
             return self._templates((((self.update_block(position),), "F"),), False)
-        weave = len(form) == 2 and self.scenario.overlaps_exchanges
-        return self._templates(tuple((self.blocks(stage), kind) for stage, kind in form), weave)
+        return self._templates(tuple((self.blocks(stage), kind) for stage, kind in form), self.weaves(form))
+
+    def weaves(self, form: Form) -> bool:
+        """Whether it is a pair whose halves each compute behind the other's expert exchanges."""
+        pair = len(form) == 2 and self.scenario.overlaps_exchanges
+        return pair and all(self.moe_layers(stage) for stage, _ in form)
+
+    def moe_layers(self, stage: int) -> list[int]:
+        return [layer for block, layer in self.stages[stage] if block.expert_parameters and layer is not None]
 
     def ranks(self, place: Place) -> Ints:
         """[copy, member]."""
         return self.grid.cohorts[place.replicas] + self.grid.offset(place.position)
+
+    def peers(self, places: Sequence[Place]) -> Ints:
+        """[copy, member, place]: groups that join each rank to its peers at the other places."""
+        return np.stack([self.ranks(place) for place in places], axis=-1)
 
     def group_numbers(self, place: Place, group: Group) -> Ints:
         """[copy, group]: rows of the grid's groups of this kind."""

@@ -1,17 +1,18 @@
 """An action as a row of pieces: one pass after another, or a pair woven together on two streams."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
-from typing import Literal, NamedTuple
+from functools import cached_property
+from itertools import pairwise, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
+from sim.engine.program import Mode
 from sim.schedule.action import Kind
 from sim.schedule.beats import Beat, BeatMaker, is_exchange
 from sim.workload.block import Block
 from sim.workload.operator import Collective
 
-Mode = Literal["level", "loose", "exchange"]
 Side = tuple[tuple[Block, ...], Kind]
 
 
@@ -21,34 +22,25 @@ class Part(NamedTuple):
     slot: int  # which block of that pass's stage
 
 
-class Cue(NamedTuple):
-    """Pieces that become one task."""
-
-    first: int
-    stop: int
-    mode: Mode = "level"
-    needs: int | None = None  # a cue on the other stream
-
-
 Piece = tuple[Part, ...]  # several only if none has a collective
 
 
 class Template:
-    def __init__(self, maker: BeatMaker, sides: Sequence[Side], may_weave: bool) -> None:
-        self.woven = may_weave and all(
-            any(block.expert_parameters for block in blocks) for blocks, _ in sides
-        )
-        runs = [list(_parts(maker, side, *sides[side], self.woven)) for side in range(len(sides))]
-        if self.woven:
-            self.pieces, self.cues = _weave(*runs)
+    def __init__(self, maker: BeatMaker, sides: Sequence[Side], woven: bool) -> None:
+        self.woven = woven
+        self.needs: dict[int, int] = {}  # woven pieces that wait for an exchange
+        runs = [list(_parts(maker, side, *sides[side], woven)) for side in range(len(sides))]
+        if woven:
+            self.pieces, self.needs = _weave(*runs)
         else:
             self.pieces = [(part,) for run in runs for part in run] or [(Part(Beat(), 0, 0),)]
-            self.cues = _cues_by_block(self.pieces)
         beats = [piece[0].beat for piece in self.pieces]
+        self.modes: list[Mode] = [_mode(beat) if woven else "level" for beat in beats]
         self.seconds = np.array([sum(part.beat.seconds for part in piece) for piece in self.pieces])
         self.recompute = np.array(
             [sum(part.beat.recompute_seconds for part in piece) for piece in self.pieces]
         )
+        self.exchanges = [index for index, mode in enumerate(self.modes) if mode == "exchange"]
         self.with_experts = [
             i for i, piece in enumerate(self.pieces) if any(p.beat.expert_costs for p in piece)
         ]
@@ -57,13 +49,14 @@ class Template:
             if beat.collective:
                 self.collectives.setdefault(beat, (beat.collective, []))[1].append(index)
 
-    def block_cues(self) -> dict[tuple[int, int], tuple[int, int]]:
-        """For each (side, slot): its first and last cue on the compute stream."""
+    @cached_property
+    def block_spans(self) -> dict[tuple[int, int], tuple[int, int]]:
+        """For each (side, slot): its first piece on the compute stream, and the next there after its last."""
+        computing = [index for index, mode in enumerate(self.modes) if mode != "exchange"]
         found: dict[tuple[int, int], tuple[int, int]] = {}
-        for index, cue in enumerate(self.cues):
-            for piece in self.pieces[cue.first : cue.stop] if cue.mode != "exchange" else ():
-                for _, side, slot in piece:
-                    found[side, slot] = found.get((side, slot), (index,))[0], index
+        for index, following in pairwise([*computing, len(self.pieces)]):
+            for _, side, slot in self.pieces[index]:
+                found[side, slot] = found.get((side, slot), (index,))[0], following
         return found
 
 
@@ -73,33 +66,25 @@ def _parts(maker: BeatMaker, side: int, blocks: tuple[Block, ...], kind: Kind, w
             yield Part(beat, side, slot)
 
 
-def _cues_by_block(pieces: list[Piece]) -> list[Cue]:
-    starts = [i for i, piece in enumerate(pieces) if not i or piece[0][1:] != pieces[i - 1][0][1:]]
-    return [Cue(first, stop) for first, stop in zip(starts, [*starts[1:], len(pieces)], strict=True)]
+def _mode(beat: Beat) -> Mode:
+    return "exchange" if is_exchange(beat.collective) else "level" if beat.collective else "loose"
 
 
-def _weave(forward: list[Part], backward: list[Part]) -> tuple[list[Piece], list[Cue]]:
+def _weave(forward: list[Part], backward: list[Part]) -> tuple[list[Piece], dict[int, int]]:
     """Each half computes up to its next exchange, then hands the compute stream to the other."""
     pieces: list[Piece] = []
-    cues: list[Cue] = []
-    in_flight: list[int | None] = [None, None]
-
-    def place(piece: Piece, needs: int | None = None) -> None:
-        collective = piece[0].beat.collective
-        mode: Mode = "exchange" if is_exchange(collective) else "level" if collective else "loose"
-        cues.append(Cue(len(pieces), len(pieces) + 1, mode, needs))
-        pieces.append(piece)
-
+    needs: dict[int, int] = {}
+    in_flight: dict[int, int] = {}  # by half
     for turn in zip_longest(_segments(backward), _segments(forward), fillvalue=list[Part]()):
         for half, segment in enumerate(turn):
-            urgent = [part for part in segment if not part.beat.trailing]
-            for piece in _merged(urgent):
-                exchange = is_exchange(piece[0].beat.collective)
-                place(piece, len(cues) - 1 if exchange else in_flight[half])
-                in_flight[half] = len(cues) - 1 if exchange else None
-            for piece in _merged([part for part in segment if part.beat.trailing]):
-                place(piece)
-    return pieces, cues
+            for piece in _merged([part for part in segment if not part.beat.trailing]):
+                if is_exchange(piece[0].beat.collective):
+                    in_flight[half] = len(pieces)
+                elif half in in_flight:
+                    needs[len(pieces)] = in_flight.pop(half)
+                pieces.append(piece)
+            pieces += _merged([part for part in segment if part.beat.trailing])
+    return pieces, needs
 
 
 def _segments(parts: list[Part]) -> list[list[Part]]:

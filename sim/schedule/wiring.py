@@ -63,7 +63,9 @@ class Channel:
     single: Route  # of one copy
     crowded: Route  # of all copies, if they share links
     shift: int  # from the routes' links to this channel's
-    carried: dict[str, Floats] = field(default_factory=dict)  # each copy's sizes summed, by kind of traffic
+    carried: dict[str, Floats | float] = field(
+        default_factory=dict
+    )  # each copy's sizes summed, by kind of traffic
 
     def seconds(self, sizes: Floats) -> Floats:
         """[use] from [use, size]."""
@@ -71,10 +73,10 @@ class Channel:
         return alone if self.crowded is self.single else np.maximum(alone, self.crowded.busiest(sizes))
 
     def carry(self, kind: str, sizes: Floats | float) -> None:
-        self.carried[kind] = self.carried.get(kind, np.zeros(1)) + sizes
+        self.carried[kind] = self.carried.get(kind, 0.0) + sizes
 
     def bytes_sent(self, kind: str) -> float:
-        return float(self.carried[kind] @ self.single.sent) * len(self.groups)
+        return float((self.carried[kind] * self.single.sent).sum()) * len(self.groups)
 
 
 class _Use(NamedTuple):

@@ -9,21 +9,22 @@ from sim.schedule.score import Passage
 def passage_seconds(passage: Passage, stops: Floats | None = None) -> Floats:
     """[case, version]. In each case the compute stream stands still for `stops[case, cue]` before each cue,
     and for the last entry at its end."""
-    cues = passage.template.cues
-    stops = np.zeros((1, len(cues) + 1)) if stops is None else stops
+    template = passage.template
+    stops = np.zeros((1, len(template.pieces) + 1)) if stops is None else stops
     drags = np.array([transfer.drag if transfer else 0.0 for transfer in passage.transfers])
     pieces = np.maximum(passage.work + passage.wire * drags, passage.wire)
     if not passage.template.woven:
         return np.asarray(pieces.sum(axis=1) + stops.sum(axis=1, keepdims=True))
-    drag = min((drags[cue.first] for cue in cues if cue.mode == "exchange"), default=0.0)
+    drag = drags[template.exchanges].min()
     # [case, version, rank]: the end of work, and the stretch in which exchanges have run without a pause.
     free = opened = closed = np.zeros((len(stops), len(pieces), 1))
     ends: list[Floats] = []
-    for (first, _, mode, needs), stop in zip(cues, stops.T, strict=False):
+    for first, (mode, stop) in enumerate(zip(template.modes, stops.T, strict=False)):
+        needs = template.needs.get(first)
         if stop[-1]:  # the last case stops wherever another does
             free = np.where((stop > 0)[:, None, None], _slowest(free) + stop[:, None, None], free)
         if mode == "exchange":
-            start = _slowest(ends[needs or 0])
+            start = _slowest(ends[-1])
             opened = np.where(start > closed, start, opened)
             closed = np.maximum(start, closed) + passage.wire[:, first, None]
             ends.append(closed)

@@ -15,7 +15,7 @@ from sim.schedule import folding
 from sim.schedule.action import Pass, input_of, output_of
 from sim.schedule.beats import BeatMaker
 from sim.schedule.copies import copies_across_positions
-from sim.schedule.costing import _moe_layers, _stage_rows, expert_work
+from sim.schedule.costing import _stage_rows, expert_work
 from sim.schedule.expert_work import ExpertWork
 from sim.schedule.score import ScoreWriter
 from sim.schedule.setting import Setting
@@ -70,7 +70,7 @@ class Path:
     def _memory(self, position: int, experts: ExpertWork | None) -> Floats:
         setting = self._setting
         blocks = {stage: setting.blocks(stage) for stage in setting.stages_at[position]}
-        layers = {stage: _moe_layers(setting, stage) for stage in blocks}
+        layers = {stage: setting.moe_layers(stage) for stage in blocks}
         rows = {stage: _stage_rows(experts, each) for stage, each in layers.items() if experts and each}
         peak = sum(Allocator(self._scenario, setting.order[position], blocks).usage(rows).peak)
         held, every = setting.held[position], [block for stage in blocks.values() for block in stage]

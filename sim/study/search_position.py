@@ -58,15 +58,15 @@ class Rehearsal:
 
     def _stops(self, form: Form, template: Template, pp: int) -> Floats:
         """[ZeRO 1, 2 or 3, cue]: a block's gather before it and reduction after it, unless overlapped."""
-        scenario, stops = self._probe.scenario, np.zeros((3, len(template.cues) + 1))
+        scenario, stops = self._probe.scenario, np.zeros((3, len(template.pieces) + 1))
         gathering = scenario.training.element_bytes * (not scenario.overlaps("dp_param"))
         reducing = scenario.training.gradient_bytes * (not scenario.overlaps("dp_grad"))
         if gathering or reducing:
             dense, expert = self._meter.gradient_rates(self._kit, pp)[:, 1]
-            for (side, slot), (first, last) in template.block_cues().items():
+            for (side, slot), (first, stop) in template.block_spans.items():
                 stage, kind = form[side]
                 held = held_by(scenario, self._probe.setting.blocks(stage)[slot : slot + 1])
                 seconds = held.dense * dense + held.expert * expert
                 stops[2, first] += seconds * gathering * (kind != "W")
-                stops[1:, last + 1] += seconds * reducing * (kind in "BW")
+                stops[1:, stop] += seconds * reducing * (kind in "BW")
         return stops
