@@ -9,7 +9,8 @@ from sim.engine.job import Job
 from sim.engine.program import Transfer
 
 FEW = 4  # so few transfers meet again and again that their rates are kept
-WIDE = 16  # a transfer with more links than this ties many others together
+MANY_LINKS = 16  # with more overbooked, one wide transfer may tie many others together
+FULL = 1 + 1e-11  # a link's capacity, and the rounding of a running sum
 
 
 class Claim(NamedTuple):
@@ -27,39 +28,45 @@ Grants = Iterable[tuple[Job, Grant]]
 
 
 class Links:
+    """Only a link that its users would overfill at full speed can hold them back, so no other is solved."""
+
     def __init__(self) -> None:
         self._users: defaultdict[int, dict[Job, Transfer]] = defaultdict(dict)
+        self._booked: defaultdict[int, float] = defaultdict(float)
+        self._overbooked: set[int] = set()
         self._bottlenecks: dict[Job, int] = {}  # of the jobs that are held back
         self._solved: dict[tuple[Transfer, ...], list[Grant]] = {}
 
     def join(self, now: float, job: Job, transfer: Transfer) -> None:
-        met = False
-        for link in transfer.links:
-            users = self._users[link]
-            if users:
-                met = True
-            users[job] = transfer
-        if met:
-            self._share_around(now, transfer)
+        users, booked, tight = self._users, self._booked, []
+        for link, share in transfer.links.items():
+            users[link][job] = transfer
+            booked[link] = total = booked[link] + share
+            if total > FULL:
+                tight.append(link)
+        if tight:
+            self._overbooked.update(tight)
+            self._share_around(now, tight)
 
     def leave(self, now: float, job: Job, transfer: Transfer) -> None:
-        freed = False
-        for link in transfer.links:
-            users = self._users[link]
-            del users[job]
-            if users and not freed:
-                freed = not self._bottlenecks.keys().isdisjoint(users)
+        users, booked, tight = self._users, self._booked, []
+        for link, share in transfer.links.items():
+            del users[link][job]
+            if (total := booked[link]) > FULL:
+                tight.append(link)
+                if total - share <= FULL:
+                    self._overbooked.remove(link)
+            booked[link] = total - share if users[link] else 0.0
         self._bottlenecks.pop(job, None)
-        if freed:
-            self._share_around(now, transfer)
+        if tight:
+            self._share_around(now, tight)
 
-    def _share_around(self, now: float, changed: Transfer) -> None:
+    def _share_around(self, now: float, changed: list[int]) -> None:
         near: dict[Job, Transfer] = {}
-        for link in changed.links:
+        for link in changed:
             near.update(self._users[link])
-        beside_wide = len(changed.links) <= WIDE < max([len(other.links) for other in near.values()])
-        grants = self._share_locally(changed, near) if beside_wide else None
-        for job, (rate, bottleneck) in self._share_fully(near) if grants is None else grants:
+        grants = self._share_locally(changed, near) if len(self._overbooked) > MANY_LINKS else None
+        for job, (rate, bottleneck) in self._share_fully(near, set(changed)) if grants is None else grants:
             if bottleneck is None:
                 self._bottlenecks.pop(job, None)
             else:
@@ -67,37 +74,42 @@ class Links:
             if rate != job.rate:
                 job.set_rate(now, rate)
 
-    def _share_locally(self, changed: Transfer, near: dict[Job, Transfer]) -> Grants | None:
+    def _share_locally(self, changed: list[int], near: dict[Job, Transfer]) -> Grants | None:
         """Solve on the changed links alone. That stands if no job with further links changes its rate."""
-        here, claims = changed.links, []
+        claims, reaching = [], []
+        here = self._overbooked.intersection(changed)
         for job, other in near.items():
-            held_here = self._bottlenecks.get(job) in here
-            links = {link: other.links[link] for link in here if link in other.links}
+            tight = other.links.keys() & self._overbooked
+            reaching.append(not tight <= here)
+            held_here = self._bottlenecks.get(job) in changed
+            links = {link: other.links[link] for link in tight & here}
             claims.append(Claim(links, other.weight, 1.0 if held_here else job.rate))
-        grants = max_min(claims)
-        for (job, other), claim, grant in zip(near.items(), claims, grants, strict=True):
-            if len(claim.links) < len(other.links) and grant.rate != job.rate:
-                return None
-        return [(job, grant) for job, grant in zip(near, grants, strict=True) if grant.rate != job.rate]
+        moved = []
+        for job, reaches, grant in zip(near, reaching, max_min(claims), strict=True):
+            if grant.rate != job.rate:
+                if reaches:
+                    return None
+                moved.append((job, grant))
+        return moved
 
-    def _share_fully(self, jobs: dict[Job, Transfer]) -> Grants:
-        """Solve for these jobs and all that a chain of shared links joins to them."""
-        reached = list(jobs.values())
-        for transfer in reached:
-            for link in transfer.links:
+    def _share_fully(self, jobs: dict[Job, Transfer], followed: set[int]) -> Grants:
+        """Solve for these jobs and all that a chain of overbooked links joins to them."""
+        meeting, overbooked = list(jobs.values()), self._overbooked
+        for transfer in meeting if not overbooked <= followed else ():
+            for link in (transfer.links.keys() & overbooked) - followed:
+                followed.add(link)
                 for job, other in self._users[link].items():
                     if job not in jobs:
                         jobs[job] = other
-                        reached.append(other)
-        meeting = tuple(reached)
-        if (grants := self._solved.get(meeting)) is None:
-            grants = max_min([Claim(self._contested(transfer), transfer.weight) for transfer in meeting])
+                        meeting.append(other)
+        if (grants := self._solved.get(key := tuple(meeting))) is None:
+            grants = max_min([Claim(self._tight_shares(transfer), transfer.weight) for transfer in meeting])
             if len(meeting) <= FEW:
-                self._solved[meeting] = grants
+                self._solved[key] = grants
         return zip(jobs, grants, strict=True)
 
-    def _contested(self, transfer: Transfer) -> dict[int, float]:
-        return {link: share for link, share in transfer.links.items() if len(self._users[link]) > 1}
+    def _tight_shares(self, transfer: Transfer) -> dict[int, float]:
+        return {link: transfer.links[link] for link in transfer.links.keys() & self._overbooked}
 
 
 def max_min(claims: Sequence[Claim]) -> list[Grant]:

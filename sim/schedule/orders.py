@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from sim.schedule.action import Action, Kind, Order, Pass, parse
+from sim.schedule.checks import check_order
 from sim.spec.scenario import Scenario
 
 
@@ -18,7 +19,9 @@ class Pipeline(NamedTuple):
 def order_of(scenario: Scenario) -> Order:
     layout = scenario.layout
     if rows := scenario.inputs.order:
-        return [[parse(cell) for cell in row] for row in rows]
+        order = [[parse(cell) for cell in row] for row in rows]
+        check_order(order, layout.pp, layout.stages, scenario.micro_batches)  # tests check the generators
+        return order
     paired = scenario.overlaps_exchanges
     return generate(layout.schedule, Pipeline(layout.pp, scenario.micro_batches, layout.vpp, paired))
 

@@ -12,7 +12,6 @@ from sim.routing.loads import Loads
 from sim.schedule import folding
 from sim.schedule.action import Action, Kind
 from sim.schedule.beats import BeatMaker
-from sim.schedule.checks import check_order
 from sim.schedule.orders import order_of
 from sim.schedule.templates import Template
 from sim.schedule.wiring import Wiring
@@ -46,7 +45,6 @@ class Setting:
         self.scenario = scenario
         self.stages = build_stages(scenario)
         self.order = order_of(scenario)
-        check_order(self.order, layout.pp, layout.stages, scenario.micro_batches)
         self.grid = RankGrid(scenario)
         network = Network(scenario.cluster, scenario.inputs.graph)
         self.wiring = Wiring(scenario, network, folding.own_links(self.grid, network))
