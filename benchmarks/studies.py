@@ -10,8 +10,8 @@ import time
 from yardstick import yardstick
 
 import sim
-from sim.study.search import find_layouts, spaces_of
-from sim.study.search_leads import Screened
+from sim.study.search.finding import find_layouts, spaces_of
+from sim.study.search.screen import Screened
 from sim.study.sweep import sweep_rows
 from sim.study.workers import Workers
 

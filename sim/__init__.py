@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sim.study.compare import compare as compare
     from sim.study.explain import explain as explain
     from sim.study.remedies import remedies as remedies
-    from sim.study.search import search as search
+    from sim.study.search.finding import search as search
     from sim.study.solve import solve as solve
     from sim.study.sweep import sweep as sweep
     from sim.study.validate import validate as validate
@@ -32,7 +32,7 @@ _HOMES = {
     "remedies": "sim.study.remedies",
     "compare": "sim.study.compare",
     "sweep": "sim.study.sweep",
-    "search": "sim.study.search",
+    "search": "sim.study.search.finding",
     "solve": "sim.study.solve",
     "Result": "sim.analysis.result",
     "save_trace": "sim.formats.traces",

@@ -17,6 +17,7 @@ import simpy
 
 from sim.hardware.expert_cost import Rows
 from sim.routing.loads import groups_differ
+from sim.schedule.folding import unfolded
 from sim.schedule.lowering import lower
 from sim.schedule.setting import Setting
 
@@ -106,7 +107,7 @@ class Fluid:
 
 class Reference:
     def __init__(self, scenario, real_links=True):
-        self.scenario, self.setting = scenario, Setting(scenario, fold=False)
+        self.scenario, self.setting = scenario, Setting(scenario, unfolded)
         self._links, self._real_links, self._loads = {}, real_links, {}
         self._watch_wiring()
         self.plan = lower(self.setting)
@@ -136,7 +137,7 @@ class Reference:
         previous, landings = None, {}
         for task in tasks:
             yield self.env.all_of([self._ended[other] for other in task.after if other is not previous])
-            passage, version = self.plan.costing.scores[task.cohort].versions[task.label]
+            passage, version = self.plan.costing.scores[task.cohort].version_of(task.label)
             for piece in range(task.first, task.stop):
                 index = (piece - passage.first) % len(passage.transfers)
                 mode, needs = passage.template.modes[index], passage.template.needs.get(index)
@@ -194,7 +195,7 @@ class Reference:
         return self.fluid.start(Job(seconds, ranks, transfer.kind, links, transfer.drag, inline))
 
     def work(self, rank, task, index):
-        passage, _ = self.plan.costing.scores[task.cohort].versions[task.label]
+        passage, _ = self.plan.costing.scores[task.cohort].version_of(task.label)
         seconds = 0.0
         for beat, side, slot in passage.template.pieces[index]:
             seconds += sum(timed.seconds for timed in beat.kernels)
@@ -219,7 +220,9 @@ class Reference:
 
         def transfer(channel, sizes, seconds, described, stream):
             if seconds:
-                self._links[described] = shares(wiring._route(channel.shape, channel.groups), sizes, seconds)
+                self._links[described] = shares(
+                    wiring.routes.of(channel.shape, channel.groups), sizes, seconds
+                )
             return complete(channel, sizes, seconds, described, stream)
 
         wiring.transfer = transfer

@@ -25,8 +25,8 @@ def network_of(*layers, **keys):
 def routed(network, source, target):
     _, links, shares = network.route(np.array([source]), np.array([target]))
     crossed = Counter()
-    for link, share in zip(links.tolist(), shares.tolist(), strict=True):
-        crossed[network.ends(link)] += share
+    for start, stop, share in zip(*network.ends(links), shares.tolist(), strict=True):
+        crossed[start, stop] += share
     return dict(crossed)
 
 

@@ -6,7 +6,10 @@ from core_cases import MOE, REALISTIC, SCHEDULES, TRAFFIC, close, drawn, toy
 from reference import Reference, fair_rates
 
 import sim
-from sim.simulation import simulate_step
+from sim.analysis.summary import summarise
+from sim.schedule.folding import unfolded
+from sim.schedule.setting import Setting
+from sim.simulation import run_step
 
 SKEW = {"routing": {"load": "zipf", "exponent": 1.2}}
 SLOW_LEAVES = {"cluster.scale_out": {"kind": "fat-tree", "nodes_per_leaf": 2, "oversubscription": 4}}
@@ -21,7 +24,7 @@ def check_step(scenario):
     expected = reference.step_time()
     if folds_roughly(result):
         assert result.step_time_s == close(expected, 0.012)
-        result = simulate_step(scenario, fold=False)
+        result = summarise(run_step(Setting(scenario, unfolded)))
     assert result.step_time_s == close(expected)
     return result, reference
 

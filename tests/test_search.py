@@ -8,9 +8,11 @@ import pytest
 from core_cases import MOE, REALISTIC, TOY, drawn, toy
 
 import sim
-from sim.study.search import find_layouts, spaces_of
-from sim.study.search_leads import ROUNDING, Screened
-from sim.study.search_split import balanced_split
+from sim.study.search.finding import find_layouts, spaces_of
+from sim.study.search.leads import ROUNDING
+from sim.study.search.replica import FirstReplicas
+from sim.study.search.screen import Screened
+from sim.study.search.split import balanced_split
 from sim.study.workers import Workers
 
 ONLY_DP = {f"layout.{axis}": [1] for axis in ("tp", "cp", "pp", "ep", "etp", "zero")} | {
@@ -31,7 +33,7 @@ def floors_of_own_layout(scenario):
     vary |= {"training.micro_batch": [training.micro_batch], "training.recompute": [training.recompute]}
     vary["layout.zero"] = range(4)
     for _, lead in Screened(spaces_of(scenario, vary)).fastest_first():
-        while lead.tighten({}):
+        while lead.tighten(FirstReplicas(scenario)):
             pass
         yield lead
 
@@ -47,7 +49,7 @@ def check_floors(seed, *changes):
     assert leads or scenario.layout.stage_layers
     for lead in leads:
         for index in {seed % 4, 3 - seed // 4 % 2}:
-            lead.tighten_at(index)
+            lead.tighten_at(index, FirstReplicas(scenario))
             result = sim.simulate(sim.load(scenario, lead.candidate(index).settings))
             assert lead.time[index] * ROUNDING <= result.step_time_s
             assert lead.memory[index] * ROUNDING <= result.memory["peak_bytes"]
@@ -56,6 +58,12 @@ def check_floors(seed, *changes):
 @pytest.mark.parametrize("seed", range(40))
 def test_no_floor_is_above_the_engine(seed):
     check_floors(seed)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in range(0, 30, 2) if "routing" in drawn(seed)])
+def test_no_floor_is_above_the_engine_where_skew_depends_on_the_micro_batch(seed):
+    sequences = {"training.micro_batch": 8, "training.global_batch": 8 * drawn(seed)["training.global_batch"]}
+    check_floors(seed, sequences, {"routing.load": "typical", "model.moe.experts": 128})
 
 
 def write_trace(path, seed):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.analysis.spans import Run, rank_intervals
-from sim.hardware.tiers import Floats
+from sim.spec.arrays import Floats
 
 TRAFFIC = ("tp", "cp", "ep", "pp", "dp")
 KINDS = ("compute", "recompute", "optimizer", "host", *TRAFFIC, "imbalance", "bubble")

@@ -8,11 +8,12 @@ import numpy as np
 from sim.analysis.memory import Usage
 from sim.analysis.spans import Run
 from sim.engine.program import Task
-from sim.hardware.tiers import Floats, Ints
 from sim.schedule.action import Action, show
-from sim.schedule.score import Passage
-from sim.schedule.setting import UPDATE, Setting
+from sim.schedule.agenda import UPDATE
+from sim.schedule.passage import Passage
+from sim.schedule.setting import Setting
 from sim.schedule.templates import Part, Piece
+from sim.spec.arrays import Floats, Ints
 
 
 class Role(NamedTuple):

@@ -11,8 +11,8 @@ from sim.analysis.breakdown import KINDS
 from sim.analysis.course import Course
 from sim.analysis.spans import Run
 from sim.engine.program import Task
-from sim.hardware.tiers import Floats, Ints
 from sim.schedule.setting import Place
+from sim.spec.arrays import Floats, Ints
 
 _END = attrgetter("end")
 

@@ -5,8 +5,9 @@ import pandas as pd
 
 from sim.analysis.breakdown import TRAFFIC
 from sim.analysis.spans import Run
-from sim.hardware.network import Network, tier_of
-from sim.hardware.tiers import Floats, Ints
+from sim.hardware.link_ids import tier_of
+from sim.hardware.network import Network
+from sim.spec.arrays import Floats, Ints
 
 MESSAGES_AT_ONCE = 2**20  # folded copies are routed a few at a time, to bound memory
 
@@ -31,12 +32,12 @@ def link_table(run: Run) -> pd.DataFrame:
     carried = np.zeros((len(TRAFFIC), len(links)))
     for mine, sizes, kind_number in found:
         carried[kind_number, np.searchsorted(links, mine)] += sizes
-    ends = [network.ends(link) for link in links.tolist()]
+    sources, targets = network.ends(links)
     bandwidth, total = network.bandwidth(links), carried.sum(axis=0)
     return pd.DataFrame(
         {
-            "source": [source for source, _ in ends],
-            "target": [target for _, target in ends],
+            "source": sources,
+            "target": targets,
             "tier": np.array([tier.name for tier in network.tiers])[tier_of(links)],
             "bandwidth": bandwidth,
             "bytes": total,

@@ -1,13 +1,14 @@
 """Allocated bytes along each position's actions: a forward allocates, and its last gradient frees."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from sim.hardware.tiers import Floats
-from sim.schedule.action import Action
 from sim.schedule.costing import StageRows
+from sim.schedule.setting import Setting
+from sim.spec.arrays import Floats
 from sim.spec.scenario import Scenario
 from sim.workload.block import Block
 from sim.workload.optimizer import Held, held_by
@@ -78,26 +79,23 @@ def reserved(scenario: Scenario, allocated: float) -> float:
 class Allocator:
     """One position's order as arrays, so that each cohort adds only its own expert rows."""
 
-    def __init__(
-        self, scenario: Scenario, actions: list[Action], blocks: dict[int, tuple[Block, ...]]
-    ) -> None:
-        every = [block for stage in blocks.values() for block in stage]
-        self._resident = resident(scenario, held_by(scenario, every), every)
-        rows = (
-            scenario.local_tokens
-            * scenario.layout.etp
-            * (scenario.model.moe.top_k if scenario.model.moe else 0)
-        )
-        self._bytes = {stage: _stage_bytes(each, rows) for stage, each in blocks.items()}
+    def __init__(self, setting: Setting, position: int) -> None:
+        scenario, agenda = setting.scenario, setting.agenda(position)
+        self.resident = resident(scenario, setting.held(position), setting.blocks_at(position))
+        self._bytes = {
+            stage: _stage_bytes(setting.blocks(stage), scenario.local_rows) for stage in agenda.stages
+        }
         # A woven pair frees a layer for each that it allocates, so it holds one layer more, not a chunk.
-        woven = scenario.overlaps_exchanges
-        passes = [each for action in actions for each in (action[::-1] if woven else action)]
-        self._weaves = np.repeat([woven and len(a) == 2 for a in actions], [len(a) for a in actions])
-        self._stage, self._batch = np.array([(each.stage, each.micro_batch) for each in passes]).T
-        kinds = np.array([each.kind for each in passes])
+        weaves = {form: setting.weaves(form) for form in agenda.micro_batches}
+        woven, sizes = [weaves[form] for form in agenda.forms], [len(action) for action in agenda.actions]
+        ordered = (
+            action[::-1] if weave else action for action, weave in zip(agenda.actions, woven, strict=True)
+        )
+        self._stage, kinds, self._batch = map(np.array, zip(*chain.from_iterable(ordered), strict=True))
+        self._weaves = np.repeat(woven, sizes)
         self._allocates, self._frees = kinds == "F", (kinds == "B") | (kinds == "W")
         self._recomputes = (kinds == "B") | (kinds == "I")
-        self._action_starts = np.cumsum([0] + [len(action) for action in actions[:-1]])
+        self._action_starts = np.cumsum([0, *sizes[:-1]])
 
     def usage(self, rows: dict[int, StageRows]) -> Usage:
         seats = max((each.total.shape[1] for each in rows.values()), default=1)
@@ -117,7 +115,7 @@ class Allocator:
         buffers = logits_after + logits * freed + working * self._recomputes[:, None]
         during = activations + buffers
         moment, seat = np.unravel_index(during.argmax(), during.shape)
-        base = self._resident
+        base = self.resident
         peak = base._replace(
             activations=float(activations[moment, seat]), buffers=base.buffers + float(buffers[moment, seat])
         )

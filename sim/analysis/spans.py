@@ -10,8 +10,8 @@ import numpy as np
 from sim.analysis.unravel import Strands
 from sim.engine.program import Task
 from sim.engine.run import Outcome
-from sim.hardware.tiers import Floats, Ints
 from sim.schedule.lowering import Plan
+from sim.spec.arrays import Floats, Ints
 from sim.spec.scenario import Scenario
 
 

@@ -18,11 +18,11 @@ HOUR, DAY = 3600, 86_400
 def summarise(run: Run) -> Result:
     scenario, step, costing = run.scenario, run.outcome.end, run.plan.costing
     device, devices = scenario.cluster.device, scenario.cluster.devices
-    breakdown, ledger, usage = break_down(run), Ledger(run.plan.setting, costing.tally), _usage(run)
+    breakdown, ledger, usage = break_down(run), Ledger(run.plan.setting, costing.tally), usage_of(run)
     parameters = count_parameters(scenario.model)
     model_flops = model_flops_per_token(scenario.model, scenario.training.seq_len) * scenario.tokens_per_step
     capacity = step * devices * device.peak(scenario.training.precision)
-    memory = _memory(run, usage)
+    memory = memory_of(run, usage)
     likely = confidence(scenario, breakdown.seconds["host"] / step)
     return Result(
         name=scenario.name,
@@ -54,12 +54,9 @@ def summarise(run: Run) -> Result:
     )
 
 
-def _usage(run: Run) -> list[Usage]:
+def usage_of(run: Run) -> list[Usage]:
     setting = run.plan.setting
-    allocators = [
-        Allocator(setting.scenario, actions, {stage: setting.blocks(stage) for stage in stages})
-        for actions, stages in zip(setting.order, setting.stages_at, strict=True)
-    ]
+    allocators = [Allocator(setting, position) for position in range(run.scenario.layout.pp)]
     return [allocators[place.position].usage(run.plan.costing.rows[place.index]) for place in setting.places]
 
 
@@ -69,7 +66,7 @@ def _parts(usage: Usage) -> dict[str, float]:
     }
 
 
-def _memory(run: Run, usage: list[Usage]) -> dict[str, Any]:
+def memory_of(run: Run, usage: list[Usage]) -> dict[str, Any]:
     setting, scenario = run.plan.setting, run.scenario
     place = max(setting.places, key=lambda place: sum(usage[place.index].peak))
     worst = usage[place.index]

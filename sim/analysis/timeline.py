@@ -11,12 +11,12 @@ from sim.analysis.course import Course, layer_of
 from sim.analysis.spans import Run, rank_intervals
 from sim.engine.program import Task
 from sim.hardware.expert_cost import ExpertCost, Rows
-from sim.hardware.tiers import Floats, Ints
 from sim.routing.loads import groups_differ
 from sim.schedule.beats import Timed
-from sim.schedule.score import Passage
+from sim.schedule.passage import Passage
 from sim.schedule.setting import Place
 from sim.schedule.templates import Part
+from sim.spec.arrays import Floats
 from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.workload.kernel import Kernel
@@ -118,10 +118,6 @@ class _RankTimeline:
         self._slowdown = run.scenario.cluster.slow_devices.get(rank, 1.0)
         self._expert_rows = cache(self._my_expert_rows)
         self._expert_seconds = cache(lambda kernel, layer: experts.seconds(kernel, self._expert_rows(layer)))
-        self._actions: dict[Passage, Ints] = {}  # [use, side]: micro-batches
-        for passage in self._course.score.passages:
-            mine = [action for action, (its, _) in self._course.score.versions.items() if its is passage]
-            self._actions[passage] = np.array([[each.micro_batch for each in action] for action in mine])
 
     def rows(self) -> Iterator[Columns]:
         course, spans = self._course, self._course.spans
@@ -152,8 +148,9 @@ class _RankTimeline:
         if not passage.form:
             return {}
         stage, kind = passage.form[part.side]
-        batches, layer = self._actions[passage][:, part.side], layer_of(self._setting, passage, part)
-        return {"stage": stage, "pass": kind, "micro_batch": batches, "layer": layer}
+        batches = self._course.score.agenda.micro_batches[passage.form]
+        layer = layer_of(self._setting, passage, part)
+        return {"stage": stage, "pass": kind, "micro_batch": batches[:, part.side], "layer": layer}
 
     def _collective(self, each: Collective, labels: Columns, start: Floats, end: Floats) -> Columns:
         rows = self._each_use(self._expert_rows(labels["layer"]).sum(axis=1), labels) if each.per_row else 1.0
@@ -166,16 +163,11 @@ class _RankTimeline:
     def _kernel(self, timed: Timed, labels: Columns) -> tuple[Any, Columns]:
         kernel, seconds = timed.kernel, np.asarray(timed.seconds)
         corrected = not self._run.scenario.software.exact
-        flops, moved = (
-            kernel.flops,
-            kernel.bytes + kernel.extra_bytes * corrected,
-        )
+        flops, moved = kernel.flops, kernel.bytes + kernel.extra_bytes * corrected
         if kernel.per_expert:
             by_slot = self._each_use(self._expert_rows(labels["layer"]), labels)
             seconds = seconds + self._each_use(self._expert_seconds(kernel, labels["layer"]), labels)
-            weights = kernel.weight_bytes + kernel.weight_extra_bytes * (
-                not self._run.scenario.software.exact
-            )
+            weights = kernel.weight_bytes + kernel.weight_extra_bytes * corrected
             rows = by_slot.sum(axis=1)
             flops, moved = flops * rows, moved * rows + weights * (by_slot > 0).sum(axis=1)
         row = self._row("compute", kernel.name, _KIND_OF_PHASE.get(kernel.phase, kernel.phase)) | labels

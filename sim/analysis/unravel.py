@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sim.engine.program import Task, Weave
-from sim.hardware.tiers import Floats
+from sim.spec.arrays import Floats
 
 
 class Strands:
@@ -27,10 +27,10 @@ class Strands:
         base = task.first - (task.first - weave.first) % len(weave.cues)
         inputs = list(task.after)
         for piece in range(task.first, task.stop):
-            _, needs, exchange, _ = weave.cues[piece - base]
-            if exchange:
+            mode, needs, transfer, _ = weave.cues[piece - base]
+            if mode == "exchange":
                 part = Task(task.label, [self.compute[-1], *self.exchanges[-1:]], -1, piece, piece + 1)
-                part.transfer, (part.start, part.end) = exchange, next(self._flights)
+                part.transfer, (part.start, part.end) = transfer, next(self._flights)
                 self.exchanges.append(part)
                 self._latest[piece] = part
             else:

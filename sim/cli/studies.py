@@ -137,7 +137,7 @@ def search(
     from sim.report.study_summary import print_findings
     from sim.report.terminal import console
     from sim.study.rows import flatten
-    from sim.study.search import find_layouts
+    from sim.study.search.finding import find_layouts
     from sim.study.workers import Workers
 
     check_outputs([out, html], [scenario, profile])

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from sim.spec.arrays import Floats
+
 # Ranks start a level piece together, and a loose one each as soon as it can. An exchange runs beside both.
 Mode = Literal["level", "loose", "exchange"]
 
@@ -53,7 +54,7 @@ class Cue(NamedTuple):
 
     mode: Mode
     needs: int | None  # an exchange that must have landed
-    exchange: Transfer | None
+    transfer: Transfer | None
     by_rank: Floats | None  # [version or 1, rank]: a loose piece's work, if it differs between ranks
 
 
@@ -63,8 +64,7 @@ class Weave:
 
     first: int
     cues: list[Cue]
-    least_left: list[float]  # [cue, and the end]: no rank has less work from there on, in any version
-    is_loose: bool  # whether it has no level piece
+    least_left: list[float]  # [cue, and the end]: no version computes less from there on
 
 
 @dataclass(slots=True, eq=False)

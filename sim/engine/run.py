@@ -8,10 +8,11 @@ from simpy import Environment
 
 from sim.engine.cohort import EXCHANGE_COLUMNS, LOG_COLUMNS, Cohort
 from sim.engine.job import Job
-from sim.engine.program import Floats, Program, Task
+from sim.engine.program import Program, Task
 from sim.engine.serial import Serial
 from sim.engine.traffic import Traffic
 from sim.engine.weaver import Weaver
+from sim.spec.arrays import Floats
 
 
 class DeadlockError(RuntimeError):
@@ -36,11 +37,9 @@ class _Engine:
         self._program, self._env = program, Environment()
         self._cohorts = [Cohort() for _ in program.cohorts]
         self._traffic = traffic = Traffic(self._env, self._cohorts, program)
-        self._serials: list[Serial] = []
-        self._weavers: list[Weaver] = []
-        for cohort, pieces in zip(self._cohorts, program.cohorts, strict=True):
-            self._serials.append(serial := Serial(self._env, cohort, pieces, traffic.launch))
-            self._weavers.append(Weaver(self._env, cohort, pieces, serial, traffic.launch_beside))
+        tables = list(zip(self._cohorts, program.cohorts, strict=True))
+        self._serials = [Serial(self._env, *table, traffic.launch) for table in tables]
+        self._weavers = [Weaver(self._env, *table, traffic.launch_beside) for table in tables]
 
     def run(self) -> Outcome:
         tasks = self._program.tasks
@@ -71,8 +70,8 @@ class _Engine:
         elif task.weave:
             self._weavers[task.cohort].play(task, now, finish)
         elif task.cohort >= 0:
-            self._weavers[task.cohort].level()
-            self._serials[task.cohort].play(task.first, task.stop, now, finish)
+            self._weavers[task.cohort].streams.level()
+            self._serials[task.cohort].play(task, now, finish)
         else:
             Job(self._env, lambda _, end: finish(end)).start(now, task.seconds)
 

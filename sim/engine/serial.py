@@ -10,7 +10,7 @@ from simpy import Environment
 
 from sim.engine.cohort import Cohort, Then, log_row
 from sim.engine.job import Job
-from sim.engine.program import Pieces
+from sim.engine.program import Pieces, Task
 from sim.engine.traffic import Launch
 
 
@@ -22,8 +22,8 @@ class Serial:
         self._starts = pieces.starts(pieces.work_ends()).data
         self._working, self._coasting = Job(env, self._worked), Job(env, self._coasted)
 
-    def play(self, first: int, stop: int, now: float, then: Then) -> None:
-        self._piece, self._stop, self._then = first, stop, then
+    def play(self, task: Task, now: float, then: Then) -> None:
+        self._piece, self._stop, self._then = task.first, task.stop, then
         self._advance(now)
 
     def close(self) -> None:

@@ -18,8 +18,8 @@ from sim.analysis.result import Result
 from sim.analysis.spans import Run
 from sim.analysis.timeline import RECEIVE, SEND, check_ranks, locate, timelines
 from sim.formats.output import open_output
-from sim.hardware.tiers import Floats, Ints
 from sim.schedule.action import Action
+from sim.spec.arrays import Floats, Ints
 from sim.spec.errors import ScenarioError
 
 Event = dict[str, Any]
@@ -68,7 +68,8 @@ def _checked(run: Run, ranks: Iterable[int]) -> list[int]:
     shown, operators = sorted(set(map(int, ranks))), 0
     check_ranks(run.scenario, shown)
     for count, rank in enumerate(shown):
-        for passage, _ in run.plan.costing.scores[locate(run, rank)[0].index].versions.values():
+        score = run.plan.costing.scores[locate(run, rank)[0].index]
+        for passage, _ in map(score.version_of, score.agenda.numbers):
             operators += sum(len(part.beat.kernels) for piece in passage.template.pieces for part in piece)
         if operators > MOST_OPERATORS:
             way_out = (

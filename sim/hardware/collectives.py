@@ -6,7 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.hardware.network import Network
-from sim.hardware.tiers import Floats, Ints
+from sim.hardware.paths import check_hops
+from sim.spec.arrays import Floats, Ints
+
+ALL_REDUCES = ("ring", "tree", "hierarchical")
 
 
 class Messages(NamedTuple):
@@ -17,6 +20,42 @@ class Messages(NamedTuple):
     weight: Floats
     volume: Ints
     latency: float
+
+
+class Shape(NamedTuple):
+    """Which messages a collective sends. Groups come as [copy, group, member...]."""
+
+    algorithm: str
+    parts: tuple[int, ...] | None = None  # for a de-duplicating dispatch, the node of each EP position
+    by_sender: bool = False
+
+    def messages(self, network: Network, groups: Ints) -> Messages:
+        if self.algorithm in ("dispatch", "combine", "all_to_all"):
+            check_hops(groups.size * groups.shape[2] * 2 * len(network.tiers))
+        if self.algorithm in ("dispatch", "combine"):
+            parts = None if self.parts is None else np.array(self.parts)
+            sent = dispatch(network, groups, parts, self.by_sender)
+            return (
+                sent
+                if self.algorithm == "dispatch"
+                else sent._replace(source=sent.target, target=sent.source)
+            )
+        groups = groups.reshape(-1, groups.shape[-1])
+        if self.algorithm == "send":
+            return direct(network, groups[:, 0], groups[:, 1])
+        if self.algorithm == "neighbours":
+            return neighbour_ring(network, groups)
+        if self.algorithm == "all_to_all":
+            return all_to_all(network, groups)
+        return reduction(network, groups, self.algorithm)
+
+    def volumes(self, groups: Ints) -> int:
+        if self.algorithm not in ("dispatch", "combine"):
+            return 1
+        _, count, ep, etp = groups.shape
+        return int(
+            count * (ep * etp if self.by_sender else 1) * (ep + (self.parts[-1] + 1 if self.parts else 0))
+        )
 
 
 def direct(network: Network, source: Ints, target: Ints, weight: float = 1.0, steps: int = 1) -> Messages:
@@ -126,7 +165,3 @@ def dispatch(network: Network, groups: Ints, parts: Ints | None, by_sender: bool
         ]
     source, destination, volume = map(np.concatenate, zip(*legs, strict=True))
     return Messages(source, destination, np.ones(len(source)), volume, network.latency(source, destination))
-
-
-def reversed_messages(messages: Messages) -> Messages:
-    return messages._replace(source=messages.target, target=messages.source)

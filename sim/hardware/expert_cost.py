@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from sim.hardware.pace import paced_device
 from sim.hardware.roofline import kernel_time
-from sim.hardware.tiers import Floats, Ints
+from sim.spec.arrays import Floats, Ints
 from sim.spec.scenario import Scenario
 from sim.workload.kernel import Kernel
 
@@ -42,7 +42,7 @@ class ExpertCost:
             margin = (most - least) // 4
             if most - least > LARGEST_TABLE:
                 values, index = np.unique(whole, return_inverse=True)
-                return self._evaluate(values)[index].reshape(whole.shape)
+                return self.exactly(values)[index].reshape(whole.shape)
             self._first = max(0, least - margin)
             self._table = self._tabulate(np.arange(self._first, most + margin + 1))
         return self._table.take(whole - self._first if self._first else whole)
@@ -50,10 +50,13 @@ class ExpertCost:
     def _tabulate(self, rows: Ints) -> Floats:
         """With many rows the time is a straight line from one step of the tile padding to the next."""
         step = max(self._scenario.cluster.device.curves.tile // 2, 1)
-        knots = rows[(rows < EVERY_ROW_BELOW) | (rows % step <= 1) | (rows == rows[0]) | (rows == rows[-1])]
-        return np.interp(rows, knots, self._evaluate(knots))
+        # The knots reach past both ends, so that a time does not depend on the table that it is in.
+        around = np.arange(max(rows[0] - step, 0), rows[-1] + step + 1)
+        knots = around[(around < EVERY_ROW_BELOW) | (around % step <= 1)]
+        return np.interp(rows, knots, self.exactly(knots))
 
-    def _evaluate(self, rows: Ints) -> Floats:
+    def exactly(self, rows: Ints) -> Floats:
+        """With no table."""
         device, software = paced_device(self._scenario.cluster), self._scenario.software
         total = np.zeros(len(rows))
         for kernel in self._kernels:

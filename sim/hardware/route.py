@@ -4,27 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from sim.hardware.collectives import Messages
-from sim.hardware.network import Network, tier_of
-from sim.hardware.tiers import Floats, Ints
+from sim.hardware.collectives import ALL_REDUCES, Shape
+from sim.hardware.link_ids import tier_of
+from sim.hardware.network import Network
+from sim.spec.arrays import Floats, Ints
 from sim.spec.software import Software
 
 DENSE_ENTRIES = 2**22
+IN_SWITCH_ABOVE = 4  # members; measured all-reduces of smaller groups run at a ring's rate
 
 
 class Route:
     """Link loads are linear in the collective's sizes, so the map is worked out once."""
 
-    def __init__(
-        self,
-        network: Network,
-        software: Software,
-        messages: Messages,
-        volumes: int = 1,
-        reduces: bool = False,
-        pattern: str = "send",
-        members: int = 2,
-    ) -> None:
+    def __init__(self, network: Network, software: Software, shape: Shape, groups: Ints) -> None:
+        messages, volumes, members = shape.messages(network, groups), shape.volumes(groups), groups.shape[2]
+        reduces = shape.algorithm in ALL_REDUCES and members > IN_SWITCH_ABOVE
+        pattern = "deepep" if shape.parts and software.dispatcher == "deepep" else shape.algorithm
         pair, link, share = network.route(messages.source, messages.target)
         self.links, column = np.unique(link, return_inverse=True)
         self.sent = np.bincount(messages.volume, messages.weight, volumes)  # for each unit of each size
@@ -60,6 +56,20 @@ class Route:
         """[link] from [size]: seconds on each link."""
         result: Floats = sizes @ self._seconds
         return result
+
+
+class Routes:
+    """Each is found once. Simulations with the same cluster and software can share them."""
+
+    def __init__(self, network: Network, software: Software) -> None:
+        self.network, self._software = network, software
+        self._found: dict[tuple[object, ...], Route] = {}
+
+    def of(self, shape: Shape, groups: Ints) -> Route:
+        key = (shape, groups.shape, groups.tobytes())
+        if key not in self._found:
+            self._found[key] = Route(self.network, self._software, shape, groups)
+        return self._found[key]
 
 
 def _matrix(row: Ints, column: Ints, value: Floats, shape: tuple[int, int]) -> Any:

@@ -1,42 +1,27 @@
-"""One level of a network. Each routes on a small networkx graph, and repeats that route by symmetry.
-
-A link is named by its owner (a rank, or the first rank under a switch) and a port of that owner.
-"""
+"""One level of a network: a star, a mesh or torus, or any graph."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import networkx as nx
 import numpy as np
-from numpy.typing import NDArray
 
-from sim.hardware.paths import PathsFrom
-from sim.spec import limits
+from sim.hardware.paths import Crossings, Paths, check_hops, spread
+from sim.spec.arrays import Floats, Ints
 from sim.spec.device import Fabric
-from sim.spec.errors import ScenarioError
 from sim.spec.rules import divisors
-
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
 
 
 class Hops(NamedTuple):
-    """Each row: this share of that pair's bytes crosses this link."""
+    """Each row: this share of that pair's bytes crosses the link at this port of this owner."""
 
     pair: Ints
     owner: Ints
     port: Ints
     share: Floats
-
-
-def check_hops(hops: int) -> None:
-    if hops > limits.HOPS:
-        raise ScenarioError(
-            f"layout: the messages of one collective cross {hops:,} links in all, past the limit of "
-            f"{limits.HOPS:,}; use a smaller ep or cp, more pipeline stages or fewer devices"
-        )
 
 
 class Tier(Protocol):
@@ -46,7 +31,7 @@ class Tier(Protocol):
     def fabric(self) -> Fabric: ...
     def route(self, source: Ints, target: Ints) -> Hops: ...
     def bandwidth(self, owner: Ints, port: Ints) -> Floats: ...
-    def ends(self, owner: int, port: int) -> tuple[str, str]: ...
+    def ends(self, owner: Ints, port: Ints) -> tuple[list[str], list[str]]: ...
 
 
 @dataclass(frozen=True)
@@ -56,95 +41,78 @@ class Star:
     name: str
     fabric: Fabric
     capacity: Callable[[Ints], Floats]
-    end_name: Callable[[int], str]
-    hub_name: Callable[[int], str]
+    end_names: Callable[[Ints], list[str]]
+    hub_names: Callable[[Ints], list[str]]
 
     def route(self, source: Ints, target: Ints) -> Hops:
-        pairs = np.arange(len(source))
-        ports, shares = np.repeat(_STAR_PORTS, len(source)), np.repeat(_STAR_SHARES, len(source))
-        return Hops(np.concatenate([pairs, pairs]), np.concatenate([source, target]), ports, shares)
+        pairs, ports = np.tile(np.arange(len(source)), 2), np.repeat([0, 1], len(source))
+        return Hops(pairs, np.concatenate([source, target]), ports, np.ones(len(pairs)))
 
     def bandwidth(self, owner: Ints, port: Ints) -> Floats:
         return self.capacity(owner)
 
-    def ends(self, owner: int, port: int) -> tuple[str, str]:
-        end, hub = self.end_name(owner), self.hub_name(owner)
-        return (hub, end) if port else (end, hub)
-
-
-def _star_route() -> tuple[Ints, Floats]:
-    crossed = sorted(PathsFrom(nx.star_graph(2), 1).shares(2).items(), reverse=True)
-    return np.array([int(start == 0) for (start, _), _ in crossed]), np.array([share for _, share in crossed])
-
-
-_STAR_PORTS, _STAR_SHARES = _star_route()
+    def ends(self, owner: Ints, port: Ints) -> tuple[list[str], list[str]]:
+        names = np.array([self.end_names(owner), self.hub_names(owner)], object)
+        return np.choose(port, names).tolist(), np.choose(1 - port, names).tolist()
 
 
 class Lattice:
-    """Domains in which every device has the same links to its neighbours: a full mesh or a torus."""
+    """Domains in which every device has the same links to its neighbours: a full mesh or a torus.
+
+    Routes are found from one device, and moved to the others.
+    """
 
     name = "scale_up"
 
     def __init__(self, fabric: Fabric, shape: tuple[int, ...], steps: Ints, link_bandwidth: float) -> None:
         self.fabric, self._shape, self._size = fabric, shape, math.prod(shape)
+        devices = np.arange(self._size)
+        self._places = np.unravel_index(devices, shape, order="F")
         # On a side of 2, both directions lead to one neighbour.
         self._steps, parallel = np.unique(self._index(steps.T), return_counts=True)
         self._bandwidth = link_bandwidth * parallel
-        devices = np.arange(self._size)
-        graph = nx.Graph(
-            (device, other) for device, row in enumerate(self.neighbours(devices).tolist()) for other in row
-        )
-        self._paths = PathsFrom(graph, 0)
-        self._routes: dict[int, tuple[Ints, Ints, Floats]] = {}
+        self._paths = Paths(nx.from_dict_of_lists(dict(enumerate(self.neighbours(devices).tolist()))))
+        self._from_origin = cache(self._route_from_origin)
+
+    @property
+    def ports(self) -> int:
+        return len(self._steps)
 
     def neighbours(self, ranks: Ints) -> Ints:
         return self._moved(ranks[:, None], self._steps)
 
     def displacement(self, source: Ints, target: Ints) -> Ints:
-        return self._index(np.subtract(self._place(target), self._place(source)))
+        source, target = source % self._size, target % self._size
+        return self._index([place[target] - place[source] for place in self._places])
 
     def route(self, source: Ints, target: Ints) -> Hops:
-        displacement = self.displacement(source, target)
-        offsets, counts = np.unique(displacement, return_counts=True)
-        check_hops(int(counts @ [len(self._route_from_origin(offset)[0]) for offset in offsets.tolist()]))
-        parts = []
-        for offset in offsets.tolist():
-            starts, ports, shares = self._route_from_origin(offset)
-            pairs = np.flatnonzero(displacement == offset)
-            owners = self._moved(source[pairs, None], starts).ravel()
-            parts.append(
-                (
-                    np.repeat(pairs, len(ports)),
-                    owners,
-                    np.tile(ports, len(pairs)),
-                    np.tile(shares, len(pairs)),
-                )
-            )
-        return Hops(*map(np.concatenate, zip(*parts, strict=True)))
+        offsets, offset = np.unique(self.displacement(source, target), return_inverse=True)
+        firsts, hops = self._from_origin(tuple(offsets.tolist()))
+        check_hops(int(np.diff(firsts)[offset].sum()))
+        pair, row = spread(firsts, offset)
+        return Hops(pair, self._moved(source[pair], hops.owner[row]), hops.port[row], hops.share[row])
 
     def bandwidth(self, owner: Ints, port: Ints) -> Floats:
         return np.asarray(self._bandwidth[port], dtype=np.float64)
 
-    def ends(self, owner: int, port: int) -> tuple[str, str]:
-        return str(owner), str(self.neighbours(np.array([owner]))[0, port])
+    def ends(self, owner: Ints, port: Ints) -> tuple[list[str], list[str]]:
+        return rank_names(owner), rank_names(self._moved(owner, self._steps[port]))
 
-    def _route_from_origin(self, offset: int) -> tuple[Ints, Ints, Floats]:
-        if offset not in self._routes:
-            crossed = self._paths.shares(offset)
-            starts, stops = np.array(list(crossed)).T
-            ports = np.searchsorted(self._steps, self.displacement(starts, stops))
-            self._routes[offset] = starts, ports, np.array(list(crossed.values()))
-        return self._routes[offset]
-
-    def _place(self, ranks: Ints) -> tuple[Ints, ...]:
-        return np.unravel_index(ranks % self._size, self._shape, order="F")
+    def _route_from_origin(self, offsets: tuple[int, ...]) -> tuple[Ints, Hops]:
+        """The hops in the order of their offsets, after the first row of each."""
+        pair, edge, share = self._paths.crossings(np.zeros(len(offsets), np.int64), np.array(offsets))
+        order = np.argsort(pair, kind="stable")
+        starts, stops = self._paths.tail[edge[order]], self._paths.head[edge[order]]
+        ports = np.searchsorted(self._steps, self.displacement(starts, stops))
+        firsts = np.searchsorted(pair[order], np.arange(len(offsets) + 1))
+        return firsts, Hops(pair[order], starts, ports, share[order])
 
     def _index(self, place: Any) -> Ints:
         return np.asarray(np.ravel_multi_index(tuple(place), self._shape, mode="wrap", order="F"))
 
     def _moved(self, ranks: Ints, offsets: Ints) -> Ints:
-        place = [here + step for here, step in zip(self._place(ranks), self._place(offsets), strict=True)]
-        return ranks - ranks % self._size + self._index(place)
+        within = ranks % self._size
+        return ranks - within + self._index([place[within] + place[offsets] for place in self._places])
 
 
 def mesh(fabric: Fabric, size: int) -> Lattice:
@@ -164,6 +132,10 @@ def squarest(size: int, dimensions: int) -> tuple[int, ...]:
     return min(shapes, key=sum)
 
 
+def rank_names(ranks: Ints) -> list[str]:
+    return list(map(str, ranks.tolist()))
+
+
 class AnyGraph:
     """A graph with no symmetry. Owners are nodes' numbers, devices first; a port is the neighbour's."""
 
@@ -173,26 +145,30 @@ class AnyGraph:
         self.fabric = fabric
         self._names = sorted(graph, key=lambda node: (isinstance(node, str), node))
         self._graph = nx.relabel_nodes(graph, {node: number for number, node in enumerate(self._names)})
-        self._paths: dict[int, PathsFrom] = {}
+        self._paths = Paths(self._graph)
+        edges = zip(self._paths.tail.tolist(), self._paths.head.tolist(), strict=True)
+        links = list(map(self._graph.edges.__getitem__, edges))
+        self._bandwidth, self._latency = (
+            np.array([link[key] for link in links]) for key in ("bandwidth", "latency")
+        )
+        # A collective asks for the latency of its pairs, and then for their route.
+        self._crossings = lru_cache(maxsize=2)(self._find_crossings)
 
     def route(self, source: Ints, target: Ints) -> Hops:
-        rows = [
-            (pair, *edge, share)
-            for pair, ends in enumerate(zip(source.tolist(), target.tolist(), strict=True))
-            for edge, share in self._shares(*ends).items()
-        ]
-        return Hops(*map(np.array, zip(*rows, strict=True)))
+        pair, edge, share = self._crossings(source.tobytes(), target.tobytes())
+        return Hops(pair, self._paths.tail[edge], self._paths.head[edge], share)
+
+    def latency(self, source: Ints, target: Ints) -> float:
+        """Of the pair that is furthest apart."""
+        pair, edge, share = self._crossings(source.tobytes(), target.tobytes())
+        return float(np.bincount(pair, share * self._latency[edge]).max(initial=0.0))
 
     def bandwidth(self, owner: Ints, port: Ints) -> Floats:
-        return self.attribute("bandwidth", owner, port)
+        return np.asarray(self._bandwidth[self._paths.edge(owner, port)], np.float64)
 
-    def attribute(self, name: str, owner: Ints, port: Ints) -> Floats:
-        return np.array(
-            [self._graph.adj[a][b][name] for a, b in zip(owner.tolist(), port.tolist(), strict=True)]
-        )
-
-    def ends(self, owner: int, port: int) -> tuple[str, str]:
-        return str(self._names[owner]), str(self._names[port])
+    def ends(self, owner: Ints, port: Ints) -> tuple[list[str], list[str]]:
+        names = np.array(list(map(str, self._names)), object)
+        return names[owner].tolist(), names[port].tolist()
 
     def domains(self, devices: int) -> Ints:
         """Devices whose fastest link leads to the same switch count as one node."""
@@ -204,8 +180,5 @@ class AnyGraph:
 
         return np.array([home(rank) for rank in range(devices)])
 
-    def _shares(self, source: int, target: int) -> dict[tuple[int, int], float]:
-        if source not in self._paths or not self._paths[source].reaches(target):
-            distance = len(nx.bidirectional_shortest_path(self._graph, source, target)) - 1
-            self._paths[source] = PathsFrom(self._graph, source, distance)
-        return self._paths[source].shares(target)
+    def _find_crossings(self, source: bytes, target: bytes) -> Crossings:
+        return self._paths.crossings(np.frombuffer(source, np.int64), np.frombuffer(target, np.int64))

@@ -5,10 +5,10 @@ import numpy as np
 from sim.analysis.breakdown import TRAFFIC
 from sim.analysis.course import Course
 from sim.analysis.result import Result
-from sim.hardware.tiers import Floats
 from sim.report import numbers, palette
 from sim.report.charts import GIB, Spec, axis, chart, hover, label_axis, limit_line, time_unit
 from sim.report.document import Section
+from sim.spec.arrays import Floats
 
 MOST_MOMENTS = 2000  # on one memory curve
 MOST_CELLS = 60_000

@@ -8,7 +8,7 @@ from sim.report import numbers
 from sim.report.terminal import table
 from sim.study.grid import Settings
 from sim.study.rows import Row, as_text
-from sim.study.search import Findings
+from sim.study.search.finding import Findings
 from sim.study.solve import Solution
 
 MOST_ROWS = 200

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sim.routing.synthetic import Floats
+from sim.spec.arrays import Floats
 
 _Z = np.linspace(-8, 8, 3201)
 _DENSITY = np.exp(-(_Z**2) / 2) / math.sqrt(2 * math.pi)

@@ -2,20 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sim.routing import placement, reach, synthetic
 from sim.routing.capacity import capacity, kept_of_random_rows
 from sim.routing.replay import Replay, plans_placement
-from sim.routing.synthetic import Floats
+from sim.spec.arrays import Floats, Ints
 from sim.spec.scenario import Scenario
 
 
 @dataclass(frozen=True)
 class LayerLoad:
-    """For one expert group. The first axis is the micro-batch, or has length 1 if all are alike."""
+    """For one expert group. The first axis is the micro-batch; if it is shorter, it repeats."""
 
     layer: int
     offered: Floats  # [micro-batch, expert]
@@ -38,6 +38,7 @@ class Loads:
         self.replay = Replay(scenario, trace, step) if (trace := scenario.inputs.trace) else None
         self.senders = scenario.layout.ep * scenario.layout.etp
         self.tokens = scenario.local_tokens
+        self._is_random = self.routing.load not in ("balanced", "trace")
         self._last_layer = scenario.model.moe_layers[-1]
         self._sharers = scenario.layout.tp * scenario.layout.cp  # ranks that split the same sequences
         each = scenario.training.micro_batch
@@ -49,7 +50,9 @@ class Loads:
         self._drift_factors = (
             synthetic.drift_factors(drift, self.moe.experts, scenario.seed) if drift else None
         )
-        self._plans: dict[int, tuple[Floats, placement.Slots | None]] = {}
+        # Every expert group has the same, but a trace's shares are large and read only once.
+        self._shares = self.replay.shares if self.replay else cache(self._synthetic_shares)
+        self._slots = cache(self._place_experts)
 
     @property
     def layers_differ(self) -> bool:
@@ -68,29 +71,19 @@ class Loads:
 
     def of(self, layer: int, group: int = 0) -> LayerLoad:
         layer = min(layer, self._last_layer)  # an MTP layer takes the last one's loads
-        shares, slots = self._plan(layer)
-        top_k, everyone = self.moe.top_k, self.senders * self.tokens
-        random = self.routing.load not in ("balanced", "trace")
-        if random:
-            batches, seed = self.scenario.micro_batches, self.scenario.seed
-            if self._drift_factors is not None:
-                positions = self._first_sequences(group)
-                shares = synthetic.drifted(shares, self._drift_factors, positions, top_k, seed, layer)
-            offered = synthetic.sample_rows(shares, everyone, top_k, batches, seed, layer, group)
+        slots, top_k = self._slots(layer), self.moe.top_k
+        if self._is_random:
+            offered = self._draw(layer, group)
             sent = offered[:, None] / self.senders
         else:
-            sent = shares * (self.tokens * top_k)
+            sent = self._shares(layer) * (self.tokens * top_k)
             offered = sent.mean(axis=1) * self.senders
         rows, kept = offered, 1.0
         if factor := self.routing.capacity_factor:
             limit = capacity(self.tokens, top_k, self.moe.experts, factor)
-            if random:
-                sent = (
-                    kept_of_random_rows(offered, self.senders, self.tokens, limit, self._between_senders)[
-                        :, None
-                    ]
-                    / self.senders
-                )
+            if self._is_random:
+                rows = kept_of_random_rows(offered, self.senders, self.tokens, limit, self._between_senders)
+                sent = rows[:, None] / self.senders
             sent = np.minimum(sent, limit)
             rows = sent.mean(axis=1) * self.senders
             kept = float(rows.sum() / offered.sum())
@@ -102,7 +95,7 @@ class Loads:
             sent, rows = sent[..., slots] / copies, rows[..., slots] / copies
         return LayerLoad(layer, offered, kept, sent, rows, slots)
 
-    def reaching(self, load: LayerLoad, first_ranks: list[NDArray[np.int64]]) -> list[Floats]:
+    def reaching(self, load: LayerLoad, first_ranks: list[Ints]) -> list[Floats]:
         """For each way of cutting the ranks into runs, [micro-batch, sender or 1, run]: a sender's tokens
         that reach the run at least once."""
         cuts = [firsts * self.scenario.local_experts for firsts in first_ranks]
@@ -117,32 +110,30 @@ class Loads:
         hits = reach.expected_hits(chosen, cuts, self.moe.top_k, *groups)
         return [self.tokens * each.reshape(*load.sent.shape[:2], -1) for each in hits]
 
-    def _first_sequences(self, group: int) -> NDArray[np.int64]:
+    def _draw(self, layer: int, group: int) -> Floats:
+        shares, top_k, seed = self._shares(layer), self.moe.top_k, self.scenario.seed
+        if self._drift_factors is not None:
+            positions = self._first_sequences(group)
+            shares = synthetic.drifted(shares, self._drift_factors, positions, top_k, seed, layer)
+        tokens, batches = self.senders * self.tokens, self.scenario.micro_batches
+        return synthetic.sample_rows(shares, tokens, top_k, batches, seed, layer, group)
+
+    def _first_sequences(self, group: int) -> Ints:
         """[micro-batch]: where in the global batch the group's sequences begin."""
         scenario = self.scenario
         replica = group * self.senders // self._sharers
         return (np.arange(scenario.micro_batches) * scenario.dp + replica) * scenario.training.micro_batch
 
-    def _plan(self, layer: int) -> tuple[Floats, placement.Slots | None]:
-        if layer not in self._plans:
-            shares = self._shares(layer)
-            self._plans[layer] = shares, self._slots(layer, shares)
-        return self._plans[layer]
-
-    def _shares(self, layer: int) -> Floats:
-        scenario, moe = self.scenario, self.moe
-        if self.replay:
-            return self.replay.shares(layer)
+    def _synthetic_shares(self, layer: int) -> Floats:
+        moe = self.moe
         if self.routing.load == "balanced":
             return np.full((1, 1, moe.experts), 1 / moe.experts)
-        return synthetic.popularity(self.routing, moe.experts, moe.top_k, scenario.seed, layer)
+        return synthetic.popularity(self.routing, moe.experts, moe.top_k, self.scenario.seed, layer)
 
-    def _slots(self, layer: int, shares: Floats) -> placement.Slots | None:
-        layout, experts = self.scenario.layout, self.moe.experts
+    def _place_experts(self, layer: int) -> placement.Slots | None:
+        ep, experts = self.scenario.layout.ep, self.moe.experts
         if not plans_placement(self.scenario):
-            return (
-                placement.round_robin(experts, layout.ep) if self.routing.placement == "round-robin" else None
-            )
-        expected = self.replay.history(layer) if self.replay else shares.reshape(-1, experts).mean(axis=0)
+            return placement.round_robin(experts, ep) if self.routing.placement == "round-robin" else None
+        expected = self.replay.history(layer) if self.replay else self._shares(layer).ravel()
         slots = experts + self.routing.redundant_experts
-        return placement.balanced(expected, slots, layout.ep, self.moe.groups or 1, self._nodes)
+        return placement.balanced(expected, slots, ep, self.moe.groups or 1, self._nodes)

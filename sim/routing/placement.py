@@ -8,7 +8,7 @@ import heapq
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.routing.synthetic import Floats
+from sim.spec.arrays import Floats
 
 Slots = NDArray[np.int64]
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.routing.synthetic import Floats
+from sim.spec.arrays import Floats
 
 Starts = NDArray[np.int64]  # the first slot of each part
 

@@ -1,11 +1,13 @@
 """A trace, fitted to a scenario's layers, micro-batches and senders."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.routing.synthetic import Floats
+from sim.spec.arrays import Floats
 from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.spec.trace import Trace
@@ -36,10 +38,10 @@ class Replay:
 
     def shares(self, layer: int) -> Floats:
         """[micro-batch or 1, sender or 1, expert], summing to 1 over experts."""
-        counts = self.trace.counts[self.step, :, self._recorded(layer)].astype(np.float64)
-        counts = _resampled(self._in_order(counts), self._senders if counts.shape[1] > 1 else 1)
+        recorded = self.trace.counts[self.step, :, self._recorded(layer)]
+        counts = self.for_scenario(recorded.astype(np.float64))
         # A sender or micro-batch that recorded nothing routes as the rest of the layer does.
-        overall = self.trace.counts[self.step, :, self._recorded(layer)].sum(axis=(0, 1)) + 1e-30
+        overall = recorded.sum(axis=(0, 1)) + 1e-30
         counts = np.where(counts.any(axis=2, keepdims=True), counts, overall)
         shares: Floats = counts / counts.sum(axis=2, keepdims=True)
         return shares
@@ -55,10 +57,7 @@ class Replay:
 
     def history(self, layer: int) -> Floats:
         """[expert]: what a planner knows, which is the earlier steps or, for the first, that step."""
-        counts = self.trace.counts[: max(self.step, 1), :, self._recorded(layer)].sum(
-            axis=(1, 2), dtype=np.float64
-        )
-        known: Floats = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-30)).mean(axis=0)
+        known: Floats = self.trace.shares_so_far[max(self.step - 1, 0), self._recorded(layer)]
         return known
 
     def notes(self) -> list[str]:
@@ -83,15 +82,17 @@ class Replay:
     def _senders(self) -> int:
         return self.scenario.layout.ep * self.scenario.layout.etp
 
+    @cached_property
+    def _moe_layers(self) -> list[int]:
+        return self.scenario.model.moe_layers
+
     def _recorded(self, layer: int) -> int:
-        return self.scenario.model.moe_layers.index(layer) % len(self.trace.layers)
+        return bisect_left(self._moe_layers, layer) % len(self.trace.layers)
 
     def _in_order(self, recorded: Floats) -> Floats:
-        return (
-            recorded
-            if len(recorded) == 1
-            else recorded[np.arange(self.scenario.micro_batches) % len(recorded)]
-        )
+        """Micro-batches that repeat a whole number of times are held once."""
+        batches = self.scenario.micro_batches
+        return recorded[np.arange(batches) % len(recorded)] if batches % len(recorded) else recorded
 
 
 def _resampled(values: Floats, senders: int) -> Floats:

@@ -9,13 +9,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.spec.arrays import Floats, Ints
 from sim.spec.routing import Routing
 
-Floats = NDArray[np.float64]
-
-DRIFT_PERIOD = (
-    251  # positions in the global batch with a drift of their own; a prime, so strides do not repeat
-)
+# Positions in the global batch with a drift of their own; a prime, so that strides do not repeat.
+DRIFT_PERIOD = 251
 # `typical`: the coefficient of variation of one sequence's loads, reached from this many experts up.
 SEQUENCE_VARIATION = 1.6
 SPECIALISED_EXPERTS = 128
@@ -55,9 +53,7 @@ def drift_factors(drift: float, experts: int, seed: int) -> Floats:
     return np.exp(drift * generator(seed, _DRIFT).standard_normal((DRIFT_PERIOD, experts)))
 
 
-def drifted(
-    shares: Floats, factors: Floats, positions: NDArray[np.int64], top_k: int, seed: int, layer: int
-) -> Floats:
+def drifted(shares: Floats, factors: Floats, positions: Ints, top_k: int, seed: int, layer: int) -> Floats:
     """[position in the global batch, expert]. Each layer reads the table in an order of its own."""
     draw = generator(seed, _DRIFT, layer + 1)
     rows, columns = draw.permutation(DRIFT_PERIOD), draw.permutation(shares.shape[1])

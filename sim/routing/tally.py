@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sim.routing.loads import LayerLoad
-from sim.routing.synthetic import Floats
+from sim.spec.arrays import Floats
 
 SAMPLED_ROWS = 4096  # for each layer
 

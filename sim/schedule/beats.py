@@ -47,7 +47,7 @@ class BeatMaker:
         self._host_pace = host_pace(scenario)
         self._expert_costs: dict[tuple[str, ...], ExpertCost] = {}
         self._seconds: dict[tuple[object, ...], float] = {}
-        self.beats = cache(self._beats)
+        self.of = cache(self._beats)
 
     def _beats(self, block: Block, kind: Kind, defer_weights: bool = False) -> list[Beat]:
         steps = self._steps(block, kind)
@@ -96,13 +96,7 @@ class BeatMaker:
         with_its_product = kernel.family == "cast" and "cast" in self._software.fused  # in the same call
         launching = 0.0 if with_its_product else kernel.launches * costs.launch_time
         if kernel.per_expert:
-            assert scenario.model.moe
-            rows = (
-                scenario.local_tokens
-                * scenario.layout.etp
-                * scenario.model.moe.top_k
-                / scenario.local_experts
-            )
+            rows = scenario.local_rows / scenario.local_experts
             nominal += scenario.local_experts * self._kernel_seconds(kernel.for_rows(rows))
             if kernel.shape and self._software.grouped_gemm:
                 launching += scenario.local_experts * costs.expert_launch_time

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sim.engine.program import Task, Transfer
 from sim.schedule.setting import Place, Setting
+from sim.spec.scenario import Scenario
 from sim.workload.optimizer import held_by
 from sim.workload.stages import ends_apart
 
@@ -16,8 +17,9 @@ class Copies(NamedTuple):
     parameters: float  # on each rank
 
 
-def copies_across_positions(setting: Setting) -> Iterator[Copies]:
-    scenario, model = setting.scenario, setting.scenario.model
+def copies_across_positions(setting: Setting, scenario: Scenario) -> Iterator[Copies]:
+    """`scenario` is the setting's, or differs from it in the ZeRO stage."""
+    model = scenario.model
     holders: dict[int, list[int]] = {}
     for position, stages in enumerate(setting.stages_at):
         for stage in stages:
@@ -47,10 +49,10 @@ def sum_redundant_experts(setting: Setting, place: Place, after: Task) -> Task |
     """Each spare copy sends its gradient to the original and gets the sum back, taken as spread evenly."""
     scenario, ep = setting.scenario, setting.scenario.layout.ep
     spare = scenario.routing.redundant_experts
-    if not spare or ep == 1 or not setting.held[place.position].expert:
+    if not spare or ep == 1 or not setting.held(place.position).expert:
         return None
     each_expert = (
-        setting.held[place.position].expert / scenario.local_experts * scenario.training.gradient_bytes
+        setting.held(place.position).expert / scenario.local_experts * scenario.training.gradient_bytes
     )
     size = 2 * spare / ep * each_expert * ep / (ep - 1)
     transfer = Transfer("gradients.redundant.all_to_all", "dp", (place.index,))

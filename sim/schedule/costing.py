@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sim.routing.loads import groups_differ
 from sim.routing.tally import Tally
 from sim.schedule.expert_work import ExpertWork
-from sim.schedule.score import Score, ScoreWriter
+from sim.schedule.score import Score, write_score
 from sim.schedule.setting import Place, Setting
 
 
@@ -35,28 +35,31 @@ def cost_step(setting: Setting) -> Costing:
     holders: dict[tuple[int, ...], list[int]] = {}
     for position, stages in enumerate(setting.stages_at):
         holders.setdefault(tuple(stages), []).append(position)
-    untallied = set(range(len(setting.stages)))
-    for held, positions in holders.items():
-        layers = {stage: found for stage in held if (found := setting.moe_layers(stage))}
+    tallied: set[int] = set()
+    for stages_held, positions in holders.items():
         for first in range(0, len(setting.places), len(setting.order)):
             places = [setting.places[first + position] for position in positions]
-            experts, received = expert_work(setting, places[0]), {}
-            if experts and tally:
-                received = {stage: _stage_rows(experts, each) for stage, each in layers.items()}
-                for stage in sorted(untallied.intersection(layers)):
-                    _add_to_tally(tally, setting, places[0], experts, layers[stage])
+            experts = expert_work(setting, places[0])
+            received = rows_by_stage(setting, positions[0], experts)
+            for stage in sorted(received.keys() - tallied):
+                assert tally and experts
+                _add_to_tally(tally, setting, places[0], experts, setting.moe_layers(stage))
             for place in places:
-                scores[place.index], rows[place.index] = (
-                    ScoreWriter(setting, place, experts).write(),
-                    received,
-                )
-        untallied.difference_update(held)
+                scores[place.index], rows[place.index] = write_score(setting, place, experts), received
+        tallied.update(stages_held)
     return Costing([scores[p.index] for p in setting.places], [rows[p.index] for p in setting.places], tally)
 
 
-def _stage_rows(experts: ExpertWork, layers: list[int]) -> StageRows:
-    received = np.array([experts.received_rows(experts.source_of(layer)) for layer in layers], np.float32)
-    return StageRows(received.sum(axis=0), received.max(axis=0))
+def rows_by_stage(setting: Setting, position: int, experts: ExpertWork | None) -> dict[int, StageRows]:
+    """For the position's stages that have experts."""
+    rows = {}
+    for stage in setting.agenda(position).stages:
+        if experts and (layers := setting.moe_layers(stage)):
+            received = np.array(
+                [experts.received_rows(experts.source_of(each)) for each in layers], np.float32
+            )
+            rows[stage] = StageRows(received.sum(axis=0), received.max(axis=0))
+    return rows
 
 
 def expert_work(setting: Setting, place: Place) -> ExpertWork | None:

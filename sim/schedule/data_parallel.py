@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from sim.engine.program import Task, Transfer
 from sim.schedule.action import Action, Pass
-from sim.schedule.setting import Form, Setting
+from sim.schedule.agenda import Form
+from sim.schedule.setting import Setting
 from sim.schedule.wiring import Channel
 from sim.workload.operator import Group
 from sim.workload.optimizer import Held, held_by
@@ -25,6 +26,14 @@ class Hooks(NamedTuple):
     needs: dict[int, int]
     completes: dict[int, list[Held]]
     width: int  # the action's pieces
+
+
+def shards_of(setting: Setting, pattern: str, held: Held) -> list[tuple[Group, float]]:
+    """The groups that gather these parameters or reduce their gradients, each with its bytes."""
+    training = setting.scenario.training
+    width = training.element_bytes if pattern == "all_gather" else training.gradient_bytes
+    shards: list[tuple[Group, float]] = [("dp", held.dense * width), ("edp", held.expert * width)]
+    return [(group, size) for group, size in shards if size and setting.grid.groups[group].shape[1] > 1]
 
 
 class DataParallel:
@@ -60,15 +69,15 @@ class DataParallel:
 
     def finish_gradients(self, tails: list[Task]) -> None:
         if self._zero < 2 and not self._scenario.overlaps("dp_grad"):
-            self.reduce(self._setting.held[self._position], tails)
+            self.reduce(self._setting.held(self._position), tails)
 
     def after_update(self, tails: list[Task]) -> None:
         if self._zero in (1, 2) and not self._scenario.overlaps("dp_param"):
-            self._issue("all_gather", self._setting.held[self._position], tails)
+            self._issue("all_gather", self._setting.held(self._position), tails)
 
     def _find_hooks(self) -> dict[Action, Hooks]:
-        actions, forms = self._setting.order[self._position], self._setting.forms[self._position]
-        passes = [each for action in actions for each in action]
+        agenda = self._setting.agenda(self._position)
+        passes = [each for action in agenda.actions for each in action]
         first_forward = {each.stage: each for each in reversed(passes) if each.kind == "F"}
         last_gradient = {each.stage: each for each in passes if each.kind in "BW"}
         gathering: set[Pass] = set()
@@ -84,7 +93,7 @@ class DataParallel:
         hooked = gathering | reducing
         return {
             action: self._hooks_of(action, form, gathering, reducing)
-            for action, form in zip(actions, forms, strict=True)
+            for action, form in zip(agenda.actions, agenda.forms, strict=True)
             if not hooked.isdisjoint(action)
         }
 
@@ -116,16 +125,13 @@ class DataParallel:
         return buckets
 
     def _issue(self, pattern: str, held: Held, tails: list[Task]) -> Task | None:
-        training, issued = self._scenario.training, None
-        width = training.element_bytes if pattern == "all_gather" else training.gradient_bytes
-        shards: tuple[tuple[Group, float], ...] = (("dp", held.dense), ("edp", held.expert))
-        for group, parameters in shards:
-            if parameters and self._setting.grid.groups[group].shape[1] > 1:
-                channel, transfer, seconds = self._transfer(pattern, group, parameters * width)
-                channel.carry("dp", parameters * width)
-                after = [*tails, self.last] if self.last else list(tails)
-                self.last = issued = Task(transfer.name, after, transfer=transfer, seconds=seconds)
-                self._tasks.append(issued)
+        issued = None
+        for group, size in shards_of(self._setting, pattern, held):
+            channel, transfer, seconds = self._transfer(pattern, group, size)
+            channel.carry("dp", size)
+            after = [*tails, self.last] if self.last else list(tails)
+            self.last = issued = Task(transfer.name, after, transfer=transfer, seconds=seconds)
+            self._tasks.append(issued)
         return issued
 
     def _make_transfer(self, pattern: str, group: Group, size: float) -> tuple[Channel, Transfer, float]:

@@ -1,11 +1,14 @@
 """Replicas with the same loads and the same links are simulated once."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from sim.hardware.fabrics import UPLINKS
 from sim.hardware.network import Network
-from sim.hardware.tiers import Ints
 from sim.routing.loads import groups_differ
 from sim.spec import limits
+from sim.spec.arrays import Ints
 from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.workload.grid import RankGrid
@@ -13,43 +16,38 @@ from sim.workload.grid import RankGrid
 CHEAP_LAYER_PASSES = 5_000  # up to here, replicas that would not fold exactly are all simulated
 
 
+# Gives classes of replicas. The first of each is simulated, and stands for the rest.
+Fold = Callable[[Scenario, RankGrid, Network], list[Ints]]
+
+
 def fold_replicas(scenario: Scenario, grid: RankGrid, network: Network) -> list[Ints]:
-    """Classes of replicas. The first of each is simulated, and stands for the rest."""
-    offsets = np.array([grid.offset(position) for position in range(scenario.layout.pp)])
-    ranks = (offsets[:, None] + grid.cohorts[:, None]).reshape(len(grid.cohorts), -1)
-    talks = ranks.shape[1] > 1
-    irregular = scenario.inputs.graph is not None or (
-        scenario.cluster.slow_links and not own_links(grid, network)
-    )
-    cheap = len(ranks) * scenario.micro_batches * scenario.model.layers <= CHEAP_LAYER_PASSES
-    if groups_differ(scenario) or (talks and (irregular or (cheap and not folds_exactly(grid, network)))):
-        classes = unfolded(grid)
-    else:
-        mixed = _signatures(scenario, network, ranks)
-        _, label = np.unique(mixed.view(f"V{mixed.shape[1] * 8}").ravel(), return_inverse=True)
-        members = np.split(np.argsort(label, kind="stable"), np.cumsum(np.bincount(label))[:-1])
-        classes = sorted(members, key=lambda each: each[0])
-    if (cohorts := len(classes) * scenario.layout.pp) > limits.COHORTS:
-        raise ScenarioError(
-            f"cluster.devices: {cohorts:,} groups of ranks would each be simulated, past the limit of "
-            f"{limits.COHORTS:,}; use routing.load: balanced or a trace, or fewer devices"
-        )
-    if (passes := len(classes) * scenario.micro_batches * scenario.model.layers) > limits.LAYER_PASSES:
-        raise ScenarioError(
-            f"training.global_batch: {len(classes)} replicas that differ make {passes:,} layer passes, past "
-            f"the limit of {limits.LAYER_PASSES:,}; use routing.load: balanced or a trace, or a smaller batch"
-        )
+    classes = (unfolded if groups_differ(scenario) else fold_by_hardware)(scenario, grid, network)
+    _check_size(scenario, len(classes))
     return classes
 
 
-def unfolded(grid: RankGrid) -> list[Ints]:
+def fold_by_hardware(scenario: Scenario, grid: RankGrid, network: Network) -> list[Ints]:
+    """As if all replicas had the same loads."""
+    offsets = np.array([grid.offset(position) for position in range(scenario.layout.pp)])
+    ranks = (offsets[:, None] + grid.cohorts[:, None]).reshape(len(grid.cohorts), -1)
+    talks = ranks.shape[1] > 1
+    cheap = len(ranks) * scenario.micro_batches * scenario.model.layers <= CHEAP_LAYER_PASSES
+    if talks and (not network.has_symmetry or (cheap and not folds_exactly(grid, network))):
+        return unfolded(scenario, grid, network)
+    mixed = _signatures(scenario, network, ranks, own_links(grid, network))
+    _, label = np.unique(mixed.view(f"V{mixed.shape[1] * 8}").ravel(), return_inverse=True)
+    members = np.split(np.argsort(label, kind="stable"), np.cumsum(np.bincount(label))[:-1])
+    return sorted(members, key=lambda each: each[0])
+
+
+def unfolded(scenario: Scenario, grid: RankGrid, network: Network) -> list[Ints]:
     return list(np.arange(len(grid.cohorts))[:, None])
 
 
 def own_links(grid: RankGrid, network: Network) -> bool:
     """Whether each replica's traffic keeps to the ports of its own ranks."""
     cluster = network.cluster
-    if len(network.tiers) != 2 or cluster.scale_up.kind == "torus":
+    if not network.has_symmetry or network.has_uplinks or cluster.scale_up.kind == "torus":
         return False
     if cluster.devices <= network.domain_size or cluster.scale_out.kind != "rail":
         return not any(link.dead for link in cluster.slow_links)
@@ -60,13 +58,15 @@ def own_links(grid: RankGrid, network: Network) -> bool:
 
 
 def folds_exactly(grid: RankGrid, network: Network) -> bool:
-    """Whether replicas and pipeline positions fill nodes and switches evenly.
+    """Whether replicas and pipeline positions fill nodes and switches evenly, and share no faulty link.
 
     If not, replicas that are folded together meet slightly different traffic on their links.
     """
     cluster, (replicas, size) = network.cluster, grid.cohorts.shape
+    if cluster.slow_links and not own_links(grid, network):
+        return False
     out, units = cluster.scale_out, [network.domain_size]
-    for count in (out.nodes_per_leaf, out.leaves_per_pod)[: len(network.tiers) - 2]:
+    for count in (out.nodes_per_leaf, out.leaves_per_pod)[: len(network.tiers) - UPLINKS]:
         if not isinstance(count, int):
             return False
         units.append(units[-1] * count)
@@ -81,7 +81,7 @@ def _in_order(grid: RankGrid) -> bool:
     return bool((grid.cohorts.ravel() == np.arange(grid.cohorts.size)).all())
 
 
-def _signatures(scenario: Scenario, network: Network, ranks: Ints) -> Ints:
+def _signatures(scenario: Scenario, network: Network, ranks: Ints, own_ports: bool) -> Ints:
     """[replica, feature]: all that can tell two replicas' times apart."""
     cluster = scenario.cluster
     nodes = network.domain_of[ranks]
@@ -89,15 +89,30 @@ def _signatures(scenario: Scenario, network: Network, ranks: Ints) -> Ints:
     marks = np.zeros(cluster.devices, np.int64)
     if cluster.slow_devices or cluster.slow_links:
         marks[list(cluster.slow_devices)] = np.array(list(cluster.slow_devices.values())).view(np.int64)
-        for owner in network.slow_owners():
-            marks[owner] = -1 - owner
+        faulty = np.array(network.faulty_owners(), np.int64)
+        if not own_ports:  # its neighbours' messages may pass through a faulty rank, or go round it
+            faulty = np.flatnonzero(np.isin(network.domain_of, network.domain_of[faulty]))
+        marks[faulty] = -1 - faulty
         features.append(marks[ranks])
     if network.lattice and cluster.scale_up.kind == "torus":
         features.append(network.lattice.displacement(np.broadcast_to(ranks[:, :1], ranks.shape), ranks))
-    for level in range(len(network.tiers) - 2):
+    for level in range(len(network.tiers) - UPLINKS):
         switch = network.switch_above(ranks, level)
         everyone = np.bincount(network.switch_above(np.arange(cluster.devices), level))
         # A slow replica uses the uplinks at other times, which those under the same switch feel.
         with_slow = np.isin(switch, network.switch_above(np.flatnonzero(marks), level))
         features += [switch - switch[:, :1], everyone[switch], (switch + 1) * with_slow]
     return np.ascontiguousarray(np.concatenate(features, axis=1))
+
+
+def _check_size(scenario: Scenario, classes: int) -> None:
+    if (cohorts := classes * scenario.layout.pp) > limits.COHORTS:
+        raise ScenarioError(
+            f"cluster.devices: {cohorts:,} groups of ranks would each be simulated, past the limit of "
+            f"{limits.COHORTS:,}; use routing.load: balanced or a trace, or fewer devices"
+        )
+    if (passes := classes * scenario.micro_batches * scenario.model.layers) > limits.LAYER_PASSES:
+        raise ScenarioError(
+            f"training.global_batch: {classes} replicas that differ make {passes:,} layer passes, past "
+            f"the limit of {limits.LAYER_PASSES:,}; use routing.load: balanced or a trace, or a smaller batch"
+        )

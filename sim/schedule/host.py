@@ -1,10 +1,7 @@
 """The host launches kernels ahead of the device, and falls level with it at each synchronisation."""
 
-from collections import Counter
-from itertools import pairwise
-
 from sim.hardware.pace import host_pace
-from sim.schedule.setting import Form
+from sim.schedule.agenda import Agenda, Form
 from sim.schedule.templates import Template
 from sim.spec.scenario import Scenario
 
@@ -13,21 +10,18 @@ SETTLING_ROUNDS = 3
 
 
 def host_stalls(
-    scenario: Scenario, forms: list[Form], usual: dict[Form, tuple[Template, list[float]]]
+    scenario: Scenario, agenda: Agenda, usual: dict[Form, tuple[Template, list[float]]]
 ) -> dict[Form, list[float]]:
     """For each form of action, how long the device waits for the host before each piece.
 
     `usual` has each piece's usual duration. An action begins with the lead that its commonest
-    predecessor in `forms` leaves, unless a pipeline send has made the host wait.
+    predecessor leaves, unless a pipeline send has made the host wait.
     """
     if scenario.software.exact:
         return {form: [0.0] * len(durations) for form, (_, durations) in usual.items()}
     costs, pace = scenario.software.costs, host_pace(scenario)
     action_time = 0.0 if scenario.software.cuda_graphs == "full" else costs.action_time * pace
-    before: dict[Form, Form | None] = {}
-    if scenario.layout.pp == 1 or scenario.overlaps("pp"):
-        successions = Counter(pairwise([None, *forms]))
-        before = {form: earlier for (earlier, form), _ in reversed(successions.most_common()) if form}
+    before = agenda.usual_predecessor if scenario.layout.pp == 1 or scenario.overlaps("pp") else {}
     leads: dict[Form | None, float] = {}
     stalls: dict[Form, list[float]] = {}
     begun: dict[Form, float] = {}

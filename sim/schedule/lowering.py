@@ -5,11 +5,13 @@ from functools import cache
 
 from sim.engine.program import Program, Task, Transfer
 from sim.schedule.action import Action, Pass, input_of, output_of, reader_of
+from sim.schedule.agenda import UPDATE
+from sim.schedule.contention import share_links
 from sim.schedule.copies import copies_across_positions, sum_copies, sum_redundant_experts
 from sim.schedule.costing import Costing, cost_step
 from sim.schedule.data_parallel import DataParallel, Hooks
 from sim.schedule.score import Score
-from sim.schedule.setting import UPDATE, Setting
+from sim.schedule.setting import Setting
 from sim.schedule.stream import Stream
 from sim.schedule.wiring import Channel
 from sim.workload.stages import boundary_bytes
@@ -29,7 +31,7 @@ def lower(setting: Setting) -> Plan:
     for position in range(setting.scenario.layout.pp):
         lowering.add_actions(position)
     lowering.add_update()
-    setting.wiring.share_links()
+    share_links(list(setting.wiring.channels.values()))
     program = Program([score.pieces for score in costing.scores], lowering.tasks)
     return Plan(setting, costing, program, lowering.streams)
 
@@ -44,12 +46,7 @@ class _Lowering:
             for p, score in zip(setting.places, scores, strict=True)
         ]
         self._data_parallel = [DataParallel(setting, position, self.tasks) for position in range(self._pp)]
-        self._position_of: dict[Pass | None, int] = {
-            output_of(each): position
-            for position, actions in enumerate(setting.order)
-            for action in actions
-            for each in action
-        }
+        self._position_of = setting.position_of
         self._sends_block = not setting.scenario.overlaps("pp")
         self._sends: dict[Pass, list[Task]] = {}
         self._links = cache(self._link)
@@ -109,7 +106,7 @@ class _Lowering:
             if task := sum_redundant_experts(setting, stream.place, stream.settled()):
                 self.tasks.append(task)
                 stream.gates.append(task)
-        for copies in copies_across_positions(setting):
+        for copies in copies_across_positions(setting, self._scenario):
             for first in range(0, len(self.streams), self._pp):
                 streams = [self.streams[first + position] for position in copies.positions]
                 task = sum_copies(setting, copies, [s.place for s in streams], [s.settled() for s in streams])

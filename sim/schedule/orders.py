@@ -22,8 +22,12 @@ def order_of(scenario: Scenario) -> Order:
         order = [[parse(cell) for cell in row] for row in rows]
         check_order(order, layout.pp, layout.stages, scenario.micro_batches)  # tests check the generators
         return order
-    paired = scenario.overlaps_exchanges
-    return generate(layout.schedule, Pipeline(layout.pp, scenario.micro_batches, layout.vpp, paired))
+    return generate(layout.schedule, pipeline_of(scenario))
+
+
+def pipeline_of(scenario: Scenario) -> Pipeline:
+    layout = scenario.layout
+    return Pipeline(layout.pp, scenario.micro_batches, layout.vpp, scenario.overlaps_exchanges)
 
 
 def generate(name: str, pipeline: Pipeline) -> Order:

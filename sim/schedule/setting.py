@@ -1,33 +1,30 @@
 """What every step of lowering looks up: stages, order, ranks, network and templates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, partial
+from typing import Self
 
 import numpy as np
 
 from sim.hardware.network import Network
-from sim.hardware.tiers import Floats, Ints
+from sim.hardware.route import Routes
 from sim.routing.loads import Loads
-from sim.schedule import folding
-from sim.schedule.action import Action, Kind
+from sim.schedule.action import Order, Pass, output_of
+from sim.schedule.agenda import Agenda, Form
 from sim.schedule.beats import BeatMaker
+from sim.schedule.folding import Fold, fold_replicas, own_links
 from sim.schedule.orders import order_of
 from sim.schedule.templates import Template
 from sim.schedule.wiring import Wiring
+from sim.spec.arrays import Floats, Ints
 from sim.spec.scenario import Scenario
-from sim.workload.block import Block, assemble
+from sim.workload.block import Block
 from sim.workload.grid import RankGrid
-from sim.workload.operator import Group, Operator
-from sim.workload.optimizer import Held, held_by, update_kernels
+from sim.workload.operator import Group
+from sim.workload.optimizer import held_by, update_block
 from sim.workload.stages import build_stages
-
-UPDATE: Action = ()  # the optimizer's step, which belongs to no micro-batch
-Form = tuple[tuple[int, Kind], ...]  # an action without its micro-batches
-
-
-def form_of(action: Action) -> Form:
-    return tuple([each[:2] for each in action])
 
 
 @dataclass(frozen=True)
@@ -39,37 +36,71 @@ class Place:
     replicas: Ints
 
 
+def routes_of(scenario: Scenario) -> Routes:
+    return Routes(Network(scenario.cluster, scenario.inputs.graph), scenario.software)
+
+
 class Setting:
-    def __init__(self, scenario: Scenario, trace_step: int = 0, fold: bool = True) -> None:
-        layout = scenario.layout
-        self.scenario = scenario
-        self.stages = build_stages(scenario)
-        self.order = order_of(scenario)
-        self.grid = RankGrid(scenario)
-        network = Network(scenario.cluster, scenario.inputs.graph)
-        self.wiring = Wiring(scenario, network, folding.own_links(self.grid, network))
-        self.loads = Loads(scenario, trace_step) if scenario.model.moe else None
-        self.classes = (
-            folding.fold_replicas(scenario, self.grid, network) if fold else folding.unfolded(self.grid)
-        )
+    """A study that has the routes or the agendas from a like scenario may pass them in."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        fold: Fold = fold_replicas,
+        routes: Routes | None = None,
+        agenda: Callable[[int], Agenda] | None = None,
+    ) -> None:
+        pp, routes = scenario.layout.pp, routes or routes_of(scenario)
+        self.scenario, self.grid = scenario, RankGrid(scenario)
+        self.classes = fold(scenario, self.grid, routes.network)
         self.places = [
-            Place(number * layout.pp + position, position, replicas)
+            Place(number * pp + position, position, replicas)
             for number, replicas in enumerate(self.classes)
-            for position in range(layout.pp)
+            for position in range(pp)
         ]
-        self.forms = [[form_of(action) for action in actions] for actions in self.order]
-        self.stages_at = [sorted({stage for form in set(forms) for stage, _ in form}) for forms in self.forms]
-        self.held = [self._held_at(stages) for stages in self.stages_at]
-        self._maker = BeatMaker(scenario)
-        self._templates = cache(lambda sides, woven: Template(self._maker, sides, woven))
-        self._updates = cache(self._update)
+        self.wiring = Wiring(scenario, routes, own_links(self.grid, routes.network))
+        self.loads = Loads(scenario) if scenario.model.moe else None
+        self.stages = build_stages(scenario)
+        self.agenda = cache(agenda or [Agenda(actions) for actions in order_of(scenario)].__getitem__)
+        self.held = cache(lambda position: held_by(scenario, self.blocks_at(position)))
+        self.beats = BeatMaker(scenario)
+        self._templates = cache(lambda sides, woven: Template(self.beats, sides, woven))
+        self._updates = cache(partial(update_block, scenario))
         self._groups_by_cohort = cache(self._sort_groups)
+
+    @cached_property
+    def order(self) -> Order:
+        return [self.agenda(position).actions for position in range(self.scenario.layout.pp)]
+
+    @cached_property
+    def stages_at(self) -> list[list[int]]:
+        return [self.agenda(position).stages for position in range(self.scenario.layout.pp)]
+
+    @cached_property
+    def position_of(self) -> dict[Pass | None, int]:
+        """By the pass's output."""
+        return {
+            output_of(each): position
+            for position, actions in enumerate(self.order)
+            for action in actions
+            for each in action
+        }
+
+    def at_step(self, trace_step: int) -> Self:
+        """For another simulation, on that step's loads. What does not depend on them is shared."""
+        other = copy(self)
+        other.wiring = Wiring(self.scenario, self.wiring.routes, self.wiring.own_links)
+        other.loads = self.loads and Loads(self.scenario, trace_step)
+        return other
 
     def blocks(self, stage: int) -> tuple[Block, ...]:
         return tuple(placed.block for placed in self.stages[stage])
 
+    def blocks_at(self, position: int) -> list[Block]:
+        return [block for stage in self.agenda(position).stages for block in self.blocks(stage)]
+
     def update_block(self, position: int) -> Block:
-        return self._updates(self.held[position])
+        return self._updates(self.held(position))
 
     def template(self, form: Form, position: int) -> Template:
         if not form:
@@ -110,12 +141,6 @@ class Setting:
             return None
         factors = np.array([slow.get(rank, 1.0) for rank in self.ranks(place)[0].tolist()])
         return factors if (factors != 1).any() else None
-
-    def _held_at(self, stages: list[int]) -> Held:
-        return held_by(self.scenario, (placed.block for stage in stages for placed in self.stages[stage]))
-
-    def _update(self, held: Held) -> Block:
-        return assemble("optimizer", [[Operator("optimizer", update_kernels(self.scenario, held))]])
 
     def _sort_groups(self, group: Group) -> Ints:
         return np.argsort(self.grid.cohort_of(group), kind="stable").reshape(len(self.grid.cohorts), -1)

@@ -10,7 +10,7 @@ class Stream:
     """The tasks of one cohort, as they are appended."""
 
     def __init__(self, place: Place, score: Score, start: Task, tasks: list[Task]) -> None:
-        self.place, self._versions, self._tasks = place, score.versions, tasks
+        self.place, self._version_of, self._tasks = place, score.version_of, tasks
         self.tail = start
         self.gates: list[Task] = []  # what the next task waits for
         # Its waits for another stage: each from the end of one task to the end of another.
@@ -24,7 +24,7 @@ class Stream:
 
     def play(self, action: Action, first: int = 0, stop: int | None = None) -> None:
         """The action's pieces `first` to `stop`; by default all."""
-        passage, version = self._versions[action]
+        passage, version = self._version_of(action)
         width = len(passage.transfers)
         base, after = passage.first + version * width, (self.tail, *self.gates)
         self.tail = Task(action, after, self.place.index, base + first, base + (stop or width), passage.weave)

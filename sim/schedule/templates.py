@@ -11,7 +11,6 @@ from sim.engine.program import Mode
 from sim.schedule.action import Kind
 from sim.schedule.beats import Beat, BeatMaker, is_exchange
 from sim.workload.block import Block
-from sim.workload.operator import Collective
 
 Side = tuple[tuple[Block, ...], Kind]
 
@@ -34,20 +33,20 @@ class Template:
             self.pieces, self.needs = _weave(*runs)
         else:
             self.pieces = [(part,) for run in runs for part in run] or [(Part(Beat(), 0, 0),)]
-        beats = [piece[0].beat for piece in self.pieces]
-        self.modes: list[Mode] = [_mode(beat) if woven else "level" for beat in beats]
-        self.seconds = np.array([sum(part.beat.seconds for part in piece) for piece in self.pieces])
-        self.recompute = np.array(
-            [sum(part.beat.recompute_seconds for part in piece) for piece in self.pieces]
-        )
+        self.modes: list[Mode] = [_mode(piece[0].beat) if woven else "level" for piece in self.pieces]
+        alike: dict[tuple[Beat, ...], list[int]] = {}
+        for index, piece in enumerate(self.pieces):
+            alike.setdefault(tuple([part.beat for part in piece]), []).append(index)
+        self.seconds, self.recompute = np.zeros((2, len(self.pieces)))
+        for same, indices in alike.items():
+            self.seconds[indices] = sum(beat.seconds for beat in same)
+            self.recompute[indices] = sum(beat.recompute_seconds for beat in same)
         self.exchanges = [index for index, mode in enumerate(self.modes) if mode == "exchange"]
-        self.with_experts = [
-            i for i, piece in enumerate(self.pieces) if any(p.beat.expert_costs for p in piece)
+        # Pieces of the same beats, in different layers, are listed together.
+        self.with_experts = [indices for same, indices in alike.items() if any(b.expert_costs for b in same)]
+        self.collectives = [
+            (same[0].collective, indices) for same, indices in alike.items() if same[0].collective
         ]
-        self.collectives: dict[Beat, tuple[Collective, list[int]]] = {}
-        for index, beat in enumerate(beats):
-            if beat.collective:
-                self.collectives.setdefault(beat, (beat.collective, []))[1].append(index)
 
     @cached_property
     def block_spans(self) -> dict[tuple[int, int], tuple[int, int]]:
@@ -62,7 +61,7 @@ class Template:
 
 def _parts(maker: BeatMaker, side: int, blocks: tuple[Block, ...], kind: Kind, woven: bool) -> Iterator[Part]:
     for slot in range(len(blocks)) if kind == "F" else reversed(range(len(blocks))):
-        for beat in maker.beats(blocks[slot], kind, woven and kind == "B"):
+        for beat in maker.of(blocks[slot], kind, woven and kind == "B"):
             yield Part(beat, side, slot)
 
 

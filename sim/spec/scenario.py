@@ -76,6 +76,11 @@ class Scenario(Section):
         return self.training.micro_batch * self.training.seq_len // shards
 
     @property
+    def local_rows(self) -> int:
+        """That one rank's experts receive for a micro-batch, if loads are even."""
+        return self.local_tokens * self.layout.etp * (self.model.moe.top_k if self.model.moe else 0)
+
+    @property
     def local_experts(self) -> int:
         experts = self.model.moe.experts if self.model.moe else 0
         return (experts + self.routing.redundant_experts) // self.layout.ep

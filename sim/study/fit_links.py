@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.formats.nccl_tests import CollectiveLog
-from sim.hardware.network import Network
+from sim.hardware.collectives import Shape
 from sim.loading import load
-from sim.schedule.wiring import Shape, Wiring
+from sim.schedule.setting import routes_of
+from sim.schedule.wiring import Wiring
 from sim.spec import limits
 from sim.spec.cluster import Cluster
 from sim.spec.errors import ScenarioError
@@ -97,10 +98,9 @@ def fit_fabrics(series: Sequence[Series], free: Collection[str] = tuple(RANGES))
 def predict(series: Series, values: Mapping[str, float]) -> Array:
     """Seconds for each size, with these constants in place of the series' own."""
     scenario = with_fabrics(series.scenario, values)
-    network = Network(scenario.cluster, scenario.inputs.graph)
-    wiring, groups = Wiring(scenario, network, own_links=True), np.array([[series.members]])
+    wiring, groups = Wiring(scenario, routes_of(scenario), own_links=True), np.array([[series.members]])
     if series.hits is not None:
-        shape = Shape(series.pattern, tuple(network.domain_of[list(series.members)].tolist()))
+        shape = Shape(series.pattern, tuple(wiring.network.domain_of[list(series.members)].tolist()))
         return wiring.channel(shape, groups[..., None]).seconds(series.sizes[:, None] * series.hits)
     pattern = series.pattern
     if pattern == "send_recv":  # every rank sends the whole message to the next

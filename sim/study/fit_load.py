@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sim.routing.synthetic import DRIFT_PERIOD, Floats, drift_factors, drifted, popularity
+from sim.routing.synthetic import DRIFT_PERIOD, drift_factors, drifted, popularity
+from sim.spec.arrays import Floats
 from sim.spec.errors import ScenarioError
 from sim.spec.routing import Routing
 from sim.spec.scenario import Scenario

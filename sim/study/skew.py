@@ -7,7 +7,7 @@ import numpy as np
 
 from sim.routing.loads import LayerLoad, Loads
 from sim.routing.replay import replayed_steps
-from sim.routing.synthetic import Floats
+from sim.spec.arrays import Floats
 from sim.spec.errors import ScenarioError
 from sim.spec.model import Moe
 from sim.spec.scenario import Scenario

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from sim.spec.scenario import Scenario
-from sim.workload.block import Block
+from sim.workload.block import Block, assemble
 from sim.workload.kernel import Kernel
+from sim.workload.operator import Operator
 from sim.workload.primitives import CAST_BYTES, Primitives
 
 UPDATE_FLOPS = 12  # for each parameter
@@ -58,3 +59,7 @@ def update_kernels(scenario: Scenario, held: Held) -> tuple[Kernel, ...]:
         Kernel(f"optimizer.{name}", "optimizer", 0.0, extra_bytes=extra, launches=launches, phase="optimizer")
         for name, extra in passes.items()
     )
+
+
+def update_block(scenario: Scenario, held: Held) -> Block:
+    return assemble("optimizer", [[Operator("optimizer", update_kernels(scenario, held))]])

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.hardware.tiers import Floats, Ints
 from sim.schedule.action import Action
 from sim.schedule.orders import GENERATORS, Pipeline
+from sim.spec.arrays import Floats, Ints
 
 STEADY_AFTER = 4  # x pp micro-batches; more than these leave the start of an order as it is
 

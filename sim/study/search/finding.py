@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +16,11 @@ from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.study.grid import Progress, Vary, choices_of, loaded_if_valid, points_of, silent
 from sim.study.rows import Row, frame
-from sim.study.search_leads import ROUNDING, Candidate, Lead, Screened
-from sim.study.search_miss import nearest_miss
-from sim.study.search_probe import Routes
-from sim.study.search_space import AXES, Space
+from sim.study.search.leads import ROUNDING, Candidate, Lead
+from sim.study.search.miss import nearest_miss
+from sim.study.search.replica import FirstReplicas
+from sim.study.search.screen import Screened
+from sim.study.search.space import AXES, Space
 from sim.study.workers import Workers
 
 if TYPE_CHECKING:
@@ -161,11 +163,10 @@ class _Queue:
 
     def __init__(self, screened: Screened, board: _Board) -> None:
         self._board, self._screened = board, screened.fastest_first()
-        self._heap: list[
-            tuple[float, int, Lead, int | None]
-        ] = []  # with a ZeRO stage's index once it is ready
+        # Floor, ticket, lead, and a ZeRO stage's index once no closer look is left.
+        self._heap: list[tuple[float, int, Lead, int | None]] = []
         self._tickets = count()
-        self._routes: dict[Space, Routes] = {}
+        self._replicas = cache(lambda space: FirstReplicas(space.base))
         self._next = next(self._screened, None)
         for lead in screened.own:
             self._push(0.0, lead)
@@ -178,13 +179,13 @@ class _Queue:
                     self._look_closer(lead)
             elif index not in self._open(lead):
                 continue
-            elif lead.tighten_at(index):
+            elif lead.tighten_at(index, self._replicas(lead.space)):
                 self._push(lead.time[index], lead, index)
             else:
                 yield lead.candidate(index)
 
     def _look_closer(self, lead: Lead) -> None:
-        if self._open(lead) and not lead.tighten(self._routes.setdefault(lead.space, {})):
+        if self._open(lead) and not lead.tighten(self._replicas(lead.space)):
             for index in self._open(lead):
                 self._push(lead.time[index], lead, index)
         elif indices := self._open(lead):

@@ -4,27 +4,25 @@ A layer's cost is the sum of a dense side, set by tp, cp and the micro-batch, an
 the tokens on a rank, ep and etp. Measuring them apart takes hundreds of probes for thousands of kits.
 """
 
-import math
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from sim.hardware.expert_cost import ExpertCost
 from sim.hardware.network import Network
-from sim.hardware.tiers import Floats
-from sim.routing.loads import Loads, groups_differ
+from sim.hardware.route import Routes
+from sim.routing.loads import Loads
 from sim.routing.replay import replayed_steps
 from sim.schedule.action import Kind
 from sim.schedule.beats import Beat
 from sim.schedule.expert_work import ExpertWork
 from sim.schedule.wiring import Wiring
+from sim.spec.arrays import Floats
 from sim.spec.layout import MEGATRON_ORDER
-from sim.spec.routing import Routing
-from sim.spec.scenario import Scenario
-from sim.study.search_probe import Probe, Routes
-from sim.study.search_space import Chain, Kit, Space
+from sim.study.search.probe import Probe
+from sim.study.search.space import Chain, Kit, Space
 from sim.workload.block import Block
 from sim.workload.experts import deduplicates
 from sim.workload.grid import RankGrid
@@ -49,12 +47,13 @@ class ExpertKit(NamedTuple):
 
 class Meter:
     def __init__(self, space: Space) -> None:
-        self._space, self.scenario, self._routes = space, space.base, Routes()
+        self._space, self.scenario = space, space.base
         scenario, routing = space.base, space.base.routing
         cluster, model = scenario.cluster, scenario.model
         # Thin uplinks and slow links only add time, so the plain fabrics give a floor.
         plain = cluster.scale_out.model_copy(update={"oversubscription": 1.0, "pod_oversubscription": 1.0})
-        self._network = Network(cluster.model_copy(update={"scale_out": plain, "slow_links": ()}))
+        network = Network(cluster.model_copy(update={"scale_out": plain, "slow_links": ()}))
+        self._routes = Routes(network, scenario.software)
         rerouted = cluster.graph or any(link.dead or link.factor < 1 for link in cluster.slow_links)
         self.knows_links = not rerouted and scenario.layout.order == MEGATRON_ORDER
         self.skewed = model.moe is not None and routing.load != "balanced" and not routing.pad
@@ -62,18 +61,21 @@ class Meter:
         self.moe_layers = np.array([0, *map(model.is_moe, range(model.layers)), last], float)  # in each item
         factor = routing.capacity_factor
         self._kept = 1.0 if factor is None else factor if routing.pad else min(factor, 1) * (not self.skewed)
-        self.drag = Wiring(scenario, self._network, True).compute_share
+        self.drag = Wiring(scenario, self._routes, True).compute_share
         self.dense, self.experts = cache(self._dense), cache(self._experts)
-        self.for_each_token, self.drawn = cache(self._for_each_token), cache(self._drawn)
+        self.for_each_token, self._drawn = cache(self._for_each_token), cache(self._draw)
         self._rates = cache(self._find_rates)
         self._expert_probe = cache(self._make_expert_probe)
         self._work = lru_cache(maxsize=4)(self._make_work)
 
+    @cached_property
     def nominal(self) -> Floats:
         """[item]: seconds forward and back, with every expert well fed."""
         base = self._space.base
         slots = base.local_experts or 1
-        probe = self.probe(self._space.variant(Kit(ep=slots, recompute=base.training.recompute), Chain()))
+        probe = Probe(
+            self._space.variant(Kit(ep=slots, recompute=base.training.recompute), Chain()), self._routes
+        )
         return np.array(
             [
                 sum(b.nominal for block in item for kind in PASSES for b in probe.beats(block, kind))
@@ -81,9 +83,14 @@ class Meter:
             ]
         )
 
+    def drawn(self, kit: Kit, expert_kit: ExpertKit, pp: int, layer: int) -> Floats:
+        """Kits have the same loads if the same sequences meet in an expert group."""
+        batching = Kit(cp=kit.tp * kit.cp, ep=kit.ep, etp=kit.etp, micro_batch=kit.micro_batch)
+        return self._drawn(expert_kit, batching, pp, layer)
+
     def _dense(self, kit: Kit) -> tuple[Floats, Floats]:
         """Times [pass, part, item] and sizes [part, item]."""
-        probe = self.probe(self._space.variant(kit, Chain()))
+        probe = Probe(self._space.variant(kit, Chain()), self._routes)
         items = probe.items()
         times = {item: sum(self._dense_times(probe, block) for block in item) for item in set(items)}
         sizes = [
@@ -114,7 +121,7 @@ class Meter:
         """Sizes [part] of a MoE layer: what a token adds on the mean rank, and one expert's parameters."""
         if not (moe := self._space.base.model.moe):
             return np.zeros(3)
-        block = self._expert_probe(ExpertKit(1, 1, etp, recompute)).setting.blocks(0)[1]
+        block = self._expert_probe(ExpertKit(1, 1, etp, recompute)).items()[1][0]
         rows = etp * moe.top_k * self._kept
         brief = block.recomputed.per_row + block.working.per_row
         return np.array([rows * block.saved.per_row, rows * brief, block.expert_parameters])
@@ -146,31 +153,20 @@ class Meter:
         )
         return alike and not altered and not (trace and trace.counts.shape[3] > 1)
 
-    def _drawn(self, kit: ExpertKit, batches: int, layer: int) -> Floats:
+    def _draw(self, kit: ExpertKit, batching: Kit, pp: int, layer: int) -> Floats:
         """[mean or least over the micro-batches, pass, part], with the loads of the first expert group."""
         probe, steps = self._expert_probe(kit), []
         for step in replayed_steps(self._space.base):
-            times = self._expert_times(probe, self.loads(probe, batches, step), layer)
+            times = self._expert_times(probe, self._work(batching, pp, step), layer)
             steps.append([times.mean(axis=-1), times.min(axis=-1)])
         least: Floats = np.min(steps, axis=0)
         return least
 
-    def loads(self, probe: Probe, batches: int, step: int) -> ExpertWork:
-        """The first cohort's real loads. The latest few are kept, as the next kits often share them."""
-        scenario, layout = probe.scenario, probe.scenario.layout
-        groups = len(probe.groups)
-        return self._work(scenario.local_tokens, layout.ep, layout.etp, groups, batches, step)
-
-    def _make_work(self, tokens: int, ep: int, etp: int, groups: int, batches: int, step: int) -> ExpertWork:
-        sizes = {"seq_len": tokens, "global_batch": batches * self.scenario.cluster.devices}
-        scenario = self._space.variant(Kit(ep=ep, etp=etp), Chain(), **sizes)
-        return ExpertWork(
-            Loads(scenario, step), list(range(groups)) if groups_differ(scenario) else [0] * groups
-        )
+    def _make_work(self, batching: Kit, pp: int, step: int) -> ExpertWork:
+        return ExpertWork(Loads(self._space.variant(batching, Chain(pp)), step), [0])
 
     def _expert_times(self, probe: Probe, work: ExpertWork | None, layer: int) -> Floats:
         """[pass, part, micro-batch or 1]. Without loads, only what does not depend on them."""
-        probe.take_loads(work)
         times = np.zeros((2, 5, len(work.rows(layer)) if work else 1))
         for index, beat in _expert_beats(probe):
             times[index, COMPUTE] += sum(timed.seconds for timed in beat.kernels if timed.kernel.per_expert)
@@ -179,9 +175,8 @@ class Meter:
                 times[index, COMPUTE] += (mean := seconds.mean(axis=1))
                 times[index, EXCESS] += seconds.max(axis=1) - mean
             if (each := beat.collective) and (work or not each.per_row):
-                wire = probe.wire(each, layer if each.per_row else None)
+                wire = probe.wire(each, work, layer)
                 times[index, EXCHANGES if each.traffic == "ep" else WAITS] += wire
-        probe.take_loads(None)
         return times
 
     def _make_expert_probe(self, kit: ExpertKit) -> Probe:
@@ -190,33 +185,20 @@ class Meter:
         assert scenario.model.moe
         moe = scenario.model.moe.model_copy(update={"dense_layers": 0, "dense_at": (), "shared_hidden": 0})
         one_layer = scenario.model.model_copy(update={"layers": 1, "mtp_layers": 0, "moe": moe})
-        return self.probe(scenario.model_copy(update={"model": one_layer}))
-
-    def probe(self, scenario: Scenario) -> Probe:
-        layout, routing = scenario.layout, scenario.routing
-        devices = math.lcm(layout.tp * layout.cp, layout.ep * layout.etp)
-        kept = {key: getattr(routing, key) for key in ("capacity_factor", "pad", "redundant_experts")}
-        changes = {
-            "cluster": self._network.cluster.model_copy(update={"devices": devices, "slow_devices": {}}),
-            "layout": layout.model_copy(update={"order": MEGATRON_ORDER}),
-            "training": scenario.training.model_copy(
-                update={"global_batch": scenario.training.micro_batch * devices // (layout.tp * layout.cp)}
-            ),
-            "routing": Routing(**kept) if self.skewed or routing.pad else routing,
-        }
-        small = scenario.model_copy(update=changes).with_inputs(type(scenario.inputs)())
-        return Probe(small, self._network, self._routes)
+        return Probe(scenario.model_copy(update={"model": one_layer}), self._routes)
 
     def gradient_rates(self, kit: Kit, pp: int) -> Floats:
         """[dense or expert, all-reduce or gather]: seconds a byte at the first position."""
         return np.array([self._rates(kit.tp, 1, 1, pp, "dp"), self._rates(1, kit.ep, kit.etp, pp, "edp")])
 
     def _find_rates(self, tp: int, ep: int, etp: int, pp: int, group: Group) -> tuple[float, float]:
+        if not self.knows_links:
+            return 0.0, 0.0
         scenario = self._space.variant(Kit(tp, 1, ep, etp), Chain(pp))
         groups = RankGrid(scenario).groups.get(group)
-        if groups is None or groups.shape[1] == 1 or not self.knows_links:
+        if groups is None or groups.shape[1] == 1:
             return 0.0, 0.0
-        wiring, vast = Wiring(scenario, self._network, True), 1e30  # so large that latency is nothing
+        wiring, vast = Wiring(scenario, self._routes, True), 1e30  # so large that latency is nothing
 
         def rate(pattern: str) -> float:
             return float(wiring.collective(pattern, groups[None], vast).single.busiest(np.ones((1, 1)))[0])
@@ -228,10 +210,10 @@ def _best_rate(cost: ExpertCost, most_rows: int) -> float:
     """The least seconds a row for any expert. More rows never take less time, so steps of 1% suffice."""
     steps = np.arange(np.log(most_rows + 1) / np.log(ROW_STEP) + 2)
     rows = np.unique(np.floor(ROW_STEP**steps))
-    seconds = cost._evaluate(rows[:-1].astype(np.int64))
+    seconds = cost.exactly(rows[:-1].astype(np.int64))
     return float((seconds / (rows[1:] - 1)).min())
 
 
 def _expert_beats(probe: Probe) -> Iterator[tuple[int, Beat]]:
-    block = probe.setting.blocks(0)[1]
+    block = probe.items()[1][0]
     return ((index, beat) for index, kind in enumerate(PASSES) for beat in probe.beats(block, kind))

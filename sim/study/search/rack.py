@@ -5,15 +5,15 @@ another, and leaves a backward pass for those stages to finish.
 """
 
 from collections.abc import Iterator
-from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from sim.analysis.memory import fits
-from sim.hardware.tiers import Floats, Ints
 from sim.schedule.orders import Pipeline
-from sim.study.search_meter import (
+from sim.spec.arrays import Floats, Ints
+from sim.study.search.kits import Kits
+from sim.study.search.meter import (
     BRIEF,
     COMPUTE,
     COVER,
@@ -22,64 +22,13 @@ from sim.study.search_meter import (
     PARAMETERS,
     SAVED,
     WAITS,
-    ExpertKit,
-    Meter,
 )
-from sim.study.search_position import Rehearsal, actions_by_form
-from sim.study.search_shape import STEADY_AFTER, Shape, shape_of
-from sim.study.search_space import Chain, Kit, Space
-from sim.study.search_split import balanced_split, stage_of_items
-
-REHEARSALS = 128  # kept at a time
+from sim.study.search.shape import STEADY_AFTER, Shape, shape_of
+from sim.study.search.space import Chain, Kit
+from sim.study.search.split import balanced_split, stage_of_items
 
 
-class Screen:
-    """A space's kits as columns of numbers."""
-
-    def __init__(self, space: Space) -> None:
-        self.space, self.meter = space, Meter(space)
-        self.tp, self.cp, self.ep, self.etp, self.micro_batch = np.array(
-            [(*k[:4], k.micro_batch) for k in space.kits]
-        ).T
-        shards = np.where([kit.sequence_parallel is False for kit in space.kits], 1, self.tp)
-        self.tokens = self.micro_batch * space.base.training.seq_len // (self.cp * shards)
-        self.dense_kits, self.dense_of = _distinct([kit._replace(ep=1, etp=1) for kit in space.kits])
-        self.expert_kits = [
-            ExpertKit(tokens, kit.ep, kit.etp, kit.recompute)
-            for tokens, kit in zip(self.tokens.tolist(), space.kits, strict=True)
-        ]
-        self._costs = self.meter.nominal()
-        self.rehearsal = lru_cache(maxsize=REHEARSALS)(self._rehearsal)
-        self.gradient_rates = cache(self.meter.gradient_rates)
-
-    def _rehearsal(self, kit: Kit) -> Rehearsal:
-        return Rehearsal(self.meter, kit, self.meter.probe(self.space.variant(kit, Chain())))
-
-    def racks(self, chain: Chain, kits: Ints) -> Iterator["Rack"]:
-        """The kits, sorted by how their order starts, on each split of the layers that is worth trying."""
-        base = self.space.base
-        scenario = self.space.variant(Kit(), chain)
-        shared = self.tp[kits] * self.cp[kits] * chain.pp
-        batches = base.training.global_batch * shared // (base.cluster.devices * self.micro_batch[kits])
-        paired = (self.ep[kits] > 1) & base.overlaps("ep")
-        starts = np.minimum(batches, STEADY_AFTER * chain.pp) * 2 + paired
-        splits = [chain.stage_layers]
-        for index, start in enumerate(np.unique(starts).tolist()):
-            pipeline = Pipeline(chain.pp, start // 2, chain.vpp, bool(start % 2))
-            shape = shape_of(chain.schedule, pipeline, scenario.layout.stages)
-            if not index and not self.space.splits_are_given:
-                balanced = balanced_split(self._costs, shape.holds.argmax(axis=1), scenario.stage_layers)
-                splits += [balanced] * (balanced != scenario.stage_layers)
-            woven = shape.pairs and pipeline.paired
-            for split in splits:
-                placing = _placing(shape, split or scenario.stage_layers)
-                chosen = starts == start
-                yield Rack(
-                    self, chain._replace(stage_layers=split), placing, woven, kits[chosen], batches[chosen]
-                )
-
-
-class _Placing(NamedTuple):
+class Placing(NamedTuple):
     """Arrays are [item, position]."""
 
     split: tuple[int, ...]
@@ -92,10 +41,10 @@ class _Placing(NamedTuple):
     drains: bool
 
 
-def _placing(shape: Shape, split: tuple[int, ...]) -> _Placing:
+def placing_of(shape: Shape, split: tuple[int, ...]) -> Placing:
     stage = stage_of_items(split)
     held, last = shape.holds[stage], np.diff(stage, append=len(split)) > 0
-    return _Placing(
+    return Placing(
         split,
         held,
         visits=held / held.sum(axis=1, keepdims=True),
@@ -107,16 +56,25 @@ def _placing(shape: Shape, split: tuple[int, ...]) -> _Placing:
     )
 
 
+class _Passes(NamedTuple):
+    """Seconds, [row, position]."""
+
+    work: Floats  # its kernels
+    busy: Floats  # its passes
+    fill: Floats  # the first forward passes of the stages ahead of it
+    drain: Floats  # their last backward passes
+
+
 class Rack:
     """Kits that share a chain and the start of its order. `rows` pick among them."""
 
     def __init__(
-        self, screen: Screen, chain: Chain, placing: _Placing, woven: bool, kits: Ints, batches: Ints
+        self, columns: Kits, chain: Chain, placing: Placing, woven: bool, kits: Ints, batches: Ints
     ) -> None:
-        self.screen, self.chain, self.kits = screen, chain, kits
+        self.columns, self.chain, self.kits = columns, chain, kits
         self._placing, self.woven, self._batches = placing, woven, batches
-        self._zeros = np.array(screen.space.zeros(chain))[:, None, None]
-        self._base, self._meter = screen.space.base, screen.meter
+        self._zeros = np.array(columns.space.zeros(chain))[:, None, None]
+        self._base, self._meter = columns.space.base, columns.meter
         # The meter times transfers at the first position; others count only if they lie alike in their nodes.
         up, width = self._base.cluster.scale_up, self._base.cluster.devices // chain.pp
         alike = (np.arange(chain.pp) * width % up.size == 0) | (up.size % width == 0 and up.kind != "torus")
@@ -124,13 +82,13 @@ class Rack:
         self._wired = alike * float(self._meter.knows_links)
 
     def kit(self, row: int) -> Kit:
-        return self.screen.space.kits[self.kits.item(row)]
+        return self.columns.space.kits[self.kits.item(row)]
 
     def memory(self, rows: Ints) -> Floats:
         """[zero, row, position]: allocated bytes."""
-        screen, placing, kits, moe = self.screen, self._placing, self.kits[rows], self._meter.moe_layers
+        columns, placing, kits, moe = self.columns, self._placing, self.kits[rows], self._meter.moe_layers
         dense, each = self._dense(rows, 1), self._for_each_token(rows)
-        tokens = screen.tokens[kits]
+        tokens = columns.tokens[kits]
         saved = dense[SAVED] + np.outer(tokens * each[SAVED], moe)
         brief = dense[BRIEF] + np.outer(tokens * each[BRIEF], np.append(moe[:-1], 0))
         # With a capacity, the engine may find the backward pass fullest at another block than the last.
@@ -139,12 +97,12 @@ class Rack:
         return total
 
     def _resident(self, rows: Ints) -> Floats:
-        screen, base, kits = self.screen, self._base, self.kits[rows]
+        columns, base, kits = self.columns, self._base, self.kits[rows]
         dense, experts = self._parameters(rows)
         held, width = self._placing.held, base.cluster.devices // self.chain.pp
         whole = (dense + experts) @ held
         shard = (
-            (dense * screen.tp[kits, None] + experts * (screen.ep * screen.etp)[kits, None]) @ held / width
+            (dense * columns.tp[kits, None] + experts * (columns.ep * columns.etp)[kits, None]) @ held / width
         )
         # ZeRO-2 and 3 keep room for whole layers, of which MoE layers are the largest.
         common = np.append(self._meter.moe_layers[:-1] == bool(base.model.moe), False)
@@ -167,39 +125,31 @@ class Rack:
 
     def time(self, rows: Ints, drawn: Ints | None = None) -> Floats:
         """[zero, row, position]. For one row, the layers at the `drawn` positions take their real loads."""
-        work, busy, idle = self._passes(rows, drawn)
-        exposed, hidden = self._data_parallel(rows)
+        passes, (exposed, hidden) = self._passes(rows, drawn), self._data_parallel(rows)
         floor: Floats = np.maximum.reduce(np.broadcast_arrays(
-            idle + busy,
-            (work if self.woven else busy) + exposed,
-            work + exposed + hidden * self._meter.drag("all_gather"),
+            passes.busy + self._around(passes, exposed),
+            (passes.work if self.woven else passes.busy) + exposed,
+            passes.work + exposed + hidden * self._meter.drag("all_gather"),
             exposed + hidden,
         ))  # fmt: skip
         return floor * self._fastest
 
-    def rehearsed(self, row: int, position: int, drawn: Ints | None) -> Floats:
-        """[zero]: the floor from one position, whose actions are costed piece by piece."""
-        zeros, kit, chain, batches = (
-            self._zeros[:, 0, 0],
-            self.kit(row),
-            self.chain,
-            int(self._batches[row]),
-        )
-        if not self._wired[position]:
-            return np.zeros(len(zeros))
-        pipeline = Pipeline(chain.pp, batches, chain.vpp, kit.ep > 1 and self._base.overlaps("ep"))
-        actions = actions_by_form(chain.schedule, pipeline, position)
-        busy = self.screen.rehearsal(kit).busy(self._placing.split, chain.pp, batches, actions)
-        idle = self._passes(np.array([row]), drawn)[2][0, position]
-        floor: Floats = np.maximum(busy[zeros], busy[0] + idle) * self._fastest
-        return floor
+    def around(self, row: int, drawn: Ints | None) -> Floats:
+        """[zero, position]: the seconds before the position's first action and after its last."""
+        rows = np.array([row])
+        return self._around(self._passes(rows, drawn), self._data_parallel(rows)[0])[:, 0] * self._fastest
 
-    def _passes(self, rows: Ints, drawn: Ints | None) -> tuple[Floats, Floats, Floats]:
-        """Each [row, position]: its kernels; its passes; and the passes of other stages before and after."""
+    def _around(self, passes: _Passes, exposed: Floats) -> Floats:
+        closing = exposed * (self._zeros < 2)  # at higher stages, transfers come between the passes
+        if self._placing.drains:
+            closing = np.maximum(closing, passes.drain + closing[..., :1])
+        return passes.fill + closing
+
+    def _passes(self, rows: Ints, drawn: Ints | None) -> _Passes:
         placing, moe, batches = self._placing, self._meter.moe_layers, self._batches[rows, None]
         dense = self._dense(rows, 0)
         floors = np.stack(
-            [self._meter.experts(self.screen.expert_kits[kit]) for kit in self.kits[rows].tolist()], -1
+            [self._meter.experts(self.columns.expert_kits[kit]) for kit in self.kits[rows].tolist()], -1
         )
         if drawn is None:
             usual, ahead, leading = (
@@ -217,36 +167,36 @@ class Rack:
             drain = ahead[1, COMPUTE]
         else:
             busy = _serial(work, self._wired)
-        return work[COMPUTE], busy, fill + drain * placing.drains
+        return _Passes(work[COMPUTE], busy, fill, drain)
 
     def _dense(self, rows: Ints, which: int) -> Floats:
         """The meter's times (0) or sizes (1), with the rows as the axis before the items."""
-        distinct, back = np.unique(self.screen.dense_of[self.kits[rows]], return_inverse=True)
-        measured = [self._meter.dense(self.screen.dense_kits[kit])[which] for kit in distinct.tolist()]
+        distinct, back = np.unique(self.columns.dense_of[self.kits[rows]], return_inverse=True)
+        measured = [self._meter.dense(self.columns.dense_kits[kit])[which] for kit in distinct.tolist()]
         return np.stack(measured, axis=-2)[..., back, :]
 
     def _with_loads(self, row: int, positions: Ints, floors: Floats) -> Floats:
         """[mean or least, pass, part, item]."""
-        moe, kit = self._meter.moe_layers, self.screen.expert_kits[self.kits.item(row)]
+        moe, kit = self._meter.moe_layers, self.columns.expert_kits[self.kits.item(row)]
         times = np.stack([floors * moe] * 2)
         for item in np.flatnonzero(moe * self._placing.held[:, positions].any(axis=1)).tolist():
             layer = min(item - 1, len(moe) - 3)  # an MTP layer takes the last one's loads
-            times[..., item] = moe[item] * self._meter.drawn(kit, int(self._batches[row]), layer)
+            times[..., item] = moe[item] * self._meter.drawn(self.kit(row), kit, self.chain.pp, layer)
         return times
 
     def _for_each_token(self, rows: Ints) -> Floats:
-        kits = map(self.screen.expert_kits.__getitem__, self.kits[rows].tolist())
+        kits = map(self.columns.expert_kits.__getitem__, self.kits[rows].tolist())
         return np.array([self._meter.for_each_token(kit.etp, kit.recompute) for kit in kits]).T
 
     def _parameters(self, rows: Ints) -> tuple[Floats, Floats]:
         """Dense and expert, each [row, item]."""
-        local = self._base.local_experts // self.screen.ep[self.kits[rows]]
+        local = self._base.local_experts // self.columns.ep[self.kits[rows]]
         experts = np.outer(self._for_each_token(rows)[PARAMETERS] * local, self._meter.moe_layers)
         return self._dense(rows, 1)[PARAMETERS], experts
 
     def _data_parallel(self, rows: Ints) -> tuple[Floats, Floats]:
         """[zero, row, position]: seconds of transfers that stop the compute stream, and of the others."""
-        base, zeros, pp, rates = self._base, self._zeros, self.chain.pp, self.screen.gradient_rates
+        base, zeros, pp, rates = self._base, self._zeros, self.chain.pp, self.columns.gradient_rates
         dense, expert = np.stack([rates(self.kit(row), pp) for row in rows.tolist()], axis=-1)[..., None]
         held = np.array(self._parameters(rows)) @ self._placing.held
         whole, half = (dense * held[0] + expert * held[1]) * self._wired
@@ -273,7 +223,27 @@ def _overlapped(times: Floats, wired: Floats, drag: float) -> Floats:
     return np.asarray(np.maximum(slowed, exchanges))
 
 
-def _distinct(kits: list[Kit]) -> tuple[list[Kit], Ints]:
-    numbers: dict[Kit, int] = {}
-    back = np.array([numbers.setdefault(kit, len(numbers)) for kit in kits])
-    return list(numbers), back
+def racks_of(columns: Kits, chain: Chain, kits: Ints) -> Iterator[Rack]:
+    """The kits, sorted by how their order starts, on each split of the layers that is worth trying."""
+    base = columns.space.base
+    scenario = columns.space.variant(Kit(), chain)
+    shared = columns.tp[kits] * columns.cp[kits] * chain.pp
+    batches = base.training.global_batch * shared // (base.cluster.devices * columns.micro_batch[kits])
+    paired = (columns.ep[kits] > 1) & base.overlaps("ep")
+    starts = np.minimum(batches, STEADY_AFTER * chain.pp) * 2 + paired
+    splits = [chain.stage_layers]
+    for index, start in enumerate(np.unique(starts).tolist()):
+        pipeline = Pipeline(chain.pp, start // 2, chain.vpp, bool(start % 2))
+        shape = shape_of(chain.schedule, pipeline, scenario.layout.stages)
+        if not index and not columns.space.splits_are_given:
+            balanced = balanced_split(
+                columns.meter.nominal, shape.holds.argmax(axis=1), scenario.stage_layers
+            )
+            splits += [balanced] * (balanced != scenario.stage_layers)
+        woven = shape.pairs and pipeline.paired
+        for split in splits:
+            placing = placing_of(shape, split or scenario.stage_layers)
+            chosen = starts == start
+            yield Rack(
+                columns, chain._replace(stage_layers=split), placing, woven, kits[chosen], batches[chosen]
+            )

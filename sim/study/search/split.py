@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sim.hardware.tiers import Floats, Ints
+from sim.spec.arrays import Floats, Ints
 
 ROUNDS = 3
 

@@ -10,7 +10,8 @@ from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.study.grid import Settings
 from sim.study.rows import Row
-from sim.study.search_leads import Candidate, Screened
+from sim.study.search.leads import Candidate
+from sim.study.search.screen import Screened
 from sim.study.workers import Workers
 
 SHORTLIST = 6  # the layouts with the least memory floor, which are simulated

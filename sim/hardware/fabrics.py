@@ -1,0 +1,140 @@
+"""The links that a healthy cluster has: scale-up domains under a tree of leaves, pods and a spine."""
+
+import math
+from functools import partial
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from sim.hardware import tiers
+from sim.hardware.link_ids import link_id, owner_of, port_of, tier_of
+from sim.hardware.tiers import Lattice, Star, Tier, rank_names
+from sim.spec.arrays import Floats, Ints
+from sim.spec.cluster import Cluster
+
+SCALE_UP, NICS, UPLINKS = range(3)  # tiers; pods' uplinks follow those of leaves
+
+
+class Fabrics:
+    """Uplinks that are not oversubscribed never fill before the NICs do, so only `every_link` has them."""
+
+    def __init__(self, cluster: Cluster, every_link: bool = False) -> None:
+        up, out = cluster.scale_up, cluster.scale_out
+        self.cluster, self.domain_size = cluster, up.size
+        self.rails = up.size if out.kind == "rail" and up.kind != "torus" else 1
+        self._first_under = _switch_starts(cluster)
+        self.tiers: list[Tier] = [self._scale_up(), self._nics()]
+        named = any(link.between for link in cluster.slow_links)
+        if every_link or named or out.oversubscription * out.pod_oversubscription > 1:
+            self.tiers += map(self._uplinks, range(len(self._first_under)))
+
+    @property
+    def lattice(self) -> Lattice | None:
+        return self.tiers[0] if isinstance(self.tiers[0], Lattice) else None
+
+    def bandwidth(self, links: Ints) -> Floats:
+        result = np.empty(len(links))
+        for index, tier in enumerate(self.tiers):
+            mine = tier_of(links) == index
+            result[mine] = tier.bandwidth(owner_of(links[mine]), port_of(links[mine]))
+        return result
+
+    def ends(self, links: Ints) -> tuple[list[str], list[str]]:
+        """The names of each link's source and target."""
+        names = np.empty((2, len(links)), object)
+        for index, tier in enumerate(self.tiers):
+            if (mine := tier_of(links) == index).any():
+                names[:, mine] = np.array(tier.ends(owner_of(links[mine]), port_of(links[mine])), object)
+        return names[0].tolist(), names[1].tolist()
+
+    def switch_above(self, ranks: Ints, level: int) -> Ints:
+        """The leaf (level 0) or pod (1) of each rank, as the first rank of its rail under it."""
+        return self._first_under[level][self._switch_number(ranks, level)] + ranks % self.rails
+
+    def links_above(self, ranks: Ints) -> Ints:
+        """From these ranks to their neighbours and switches, and from each switch to the next."""
+        ports = np.arange(self.lattice.ports if self.lattice else 1)
+        links = [link_id(SCALE_UP, ranks[:, None], ports).ravel()]
+        if self.cluster.devices > self.domain_size:
+            uplinks = (
+                np.unique(self.switch_above(ranks, level)) for level in range(len(self.tiers) - UPLINKS)
+            )
+            links += [
+                link_id(tier, owners, 0 * owners) for tier, owners in enumerate([ranks, *uplinks], NICS)
+            ]
+        return np.concatenate(links)
+
+    def graph(self) -> "nx.Graph[Any]":
+        """The whole cluster. Ranks are numbers and switches are names."""
+        links = self.links_above(np.arange(self.cluster.devices))
+        # A fabric's latency is that of a whole message, which crosses two of a star's links.
+        up, out = self.cluster.scale_up, self.cluster.scale_out
+        latencies = np.array([up.latency / (1 if self.lattice else 2), out.latency / 2, 0, 0])[tier_of(links)]
+        graph: nx.Graph[Any] = nx.empty_graph(self.cluster.devices)
+        columns = (*self.ends(links), self.bandwidth(links).tolist(), latencies.tolist())
+        for source, target, bandwidth, latency in zip(*columns, strict=True):
+            graph.add_edge(node_named(source), node_named(target), bandwidth=bandwidth, latency=latency)
+        return graph
+
+    def _scale_up(self) -> Tier:
+        up, devices = self.cluster.scale_up, self.cluster.devices
+        if up.kind == "mesh" and up.size > 1:
+            return tiers.mesh(up, up.size)
+        if up.kind == "torus" and min(up.size, devices) > 1:
+            shape = up.shape or tiers.squarest(up.size, 3)
+            ports = 2 * sum(side > 1 for side in shape)
+            return tiers.torus(
+                up, shape if devices >= up.size else tiers.squarest(devices, ports // 2), ports
+            )
+
+        def switches(ranks: Ints) -> list[str]:
+            return [f"switch{domain}" for domain in (ranks // up.size).tolist()]
+
+        return Star("scale_up", up, lambda ranks: np.full(len(ranks), up.bandwidth), rank_names, switches)
+
+    def _nics(self) -> Tier:
+        out, leaves = self.cluster.scale_out, partial(self._switch_names, 0)
+        return Star("nic", out, lambda ranks: np.full(len(ranks), out.bandwidth), rank_names, leaves)
+
+    def _uplinks(self, level: int) -> Tier:
+        out = self.cluster.scale_out
+        ratio = out.oversubscription * out.pod_oversubscription**level
+
+        def capacity(owners: Ints) -> Floats:
+            ranks_under = np.diff(self._first_under[level])[self._switch_number(owners, level)]
+            return np.asarray(ranks_under / self.rails * out.bandwidth / ratio)
+
+        below, above = partial(self._switch_names, level), partial(self._switch_names, level + 1)
+        return Star(("leaf_uplink", "pod_uplink")[level], out, capacity, below, above)
+
+    def _switch_number(self, ranks: Ints, level: int) -> Ints:
+        return np.searchsorted(self._first_under[level], ranks, side="right") - 1
+
+    def _switch_names(self, level: int, ranks: Ints) -> list[str]:
+        if level == len(self._first_under):
+            return ["spine"] * len(ranks)
+        names = [f"{('leaf', 'pod')[level]}{number}" for number in self._switch_number(ranks, level).tolist()]
+        if self.rails == 1:
+            return names
+        return [f"{name}.rail{rail}" for name, rail in zip(names, (ranks % self.rails).tolist(), strict=True)]
+
+
+def node_named(name: str) -> int | str:
+    return int(name) if name.isdecimal() else name
+
+
+def _switch_starts(cluster: Cluster) -> list[Ints]:
+    """For leaves, and pods if any: the first rank under each, and the end of the last."""
+    out, size = cluster.scale_out, cluster.scale_up.size
+    levels: list[Ints] = []
+    below = np.arange(math.ceil(cluster.devices / size) + 1) * size
+    for counts in filter(None, (out.nodes_per_leaf, out.leaves_per_pod)):
+        sizes = np.resize(counts, len(below))
+        edges = np.concatenate([[0], np.cumsum(sizes)])
+        edges = edges[: np.searchsorted(edges, len(below) - 1) + 1]
+        # A switch that the job fills only in part keeps all its uplinks.
+        end = max(below[-1], below[edges[-2]] + sizes[len(edges) - 2] * below[1])
+        below = np.append(below[edges[:-1]], end)
+        levels.append(below)
+    return levels
