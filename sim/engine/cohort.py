@@ -17,18 +17,6 @@ Then = Callable[[float], None]  # called with the time
 class Cohort:
     """Its work clock reads the work that a rank could have done since the step began."""
 
-    __slots__ = (
-        "_drags",
-        "_rate",
-        "_reading",
-        "_since",
-        "_working",
-        "exchanges",
-        "log",
-        "on_visit",
-        "visitors",
-    )
-
     def __init__(self) -> None:
         self.log, self.exchanges = array("d"), array("d")
         self.visitors = 0  # transfers in flight that may slow its work or meet its own transfers
