@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sim.formats import tables
+from sim.formats import notations, tables
 from sim.formats.output import check_writable, open_output, write_csv, write_text
 from sim.formats.tables import read_table
 from sim.spec.errors import ScenarioError
@@ -75,6 +75,7 @@ def test_an_empty_cell_may_be_given_a_value(table_of):
 @pytest.mark.parametrize("seed", range(12))
 def test_numbers_survive_any_notation(table_of, monkeypatch, seed):
     monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 16)
+    monkeypatch.setattr(notations, "_TEXTS_AT_ONCE", 7)
     values = np.random.default_rng(seed).integers(-(10**9), 10**9, 30) / 100
     separator, marks = ",;\t"[seed % 3], str.maketrans(",.", [",.", ".,", " ,", "'."][seed % 4])
     rows = [f'x{separator}"{format(value, ",.2f").translate(marks)}"' for value in values]

@@ -1,6 +1,7 @@
 """A CSV of measured GEMM, grouped GEMM or attention times."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,7 +28,7 @@ _SIZES: dict[str, dict[str, float | str | None]] = {
 }  # fmt: skip
 _TELLING_COLUMN = {"rows_per_expert": "grouped_gemm", "seq_len": "attention", "m": "gemm"}
 _GEMM_PASSES = {"fwd": "fwd", "forward": "fwd", "dgrad": "dgrad", "wgrad": "wgrad"}
-# The column that names each kind's operation, and its spellings; the first is the default.
+# The column that names each kind's operation, and its spellings.
 _OPERATIONS = {
     "gemm": ("pass", _GEMM_PASSES),
     "grouped_gemm": (
@@ -42,9 +43,9 @@ _DTYPES = {
     "bf16": "bf16", "bfloat16": "bf16", "fp16": "fp16", "float16": "fp16", "half": "fp16",
     "fp32": "fp32", "float32": "fp32", "fp8": "fp8", "float8": "fp8", "fp8_block": "fp8_block",
 }  # fmt: skip
-_YES_OR_NO = dict.fromkeys(("1", "1.0", "true", "yes"), "yes") | dict.fromkeys(
-    ("0", "0.0", "false", "no"), "no"
-)
+_YES_OR_NO = {
+    "1": "yes", "1.0": "yes", "true": "yes", "yes": "yes", "0": "no", "0.0": "no", "false": "no", "no": "no",
+}  # fmt: skip
 COLUMNS = frozenset({"dtype", *_SECONDS, *(name for sizes in _SIZES.values() for name in sizes)})
 
 
@@ -80,18 +81,21 @@ def timings_in(table: Table) -> list[Timings]:
     kind = _kind(table)
     sizes, seconds = _sizes(table, kind), _seconds(table)
     _refuse_several_devices(table)
-    labels = np.column_stack([
-        _words(table, *_OPERATIONS[kind]),
-        _words(table, "dtype", _DTYPES),
-        _words(table, "causal", _YES_OR_NO),
-        _words(table, "prepares_input", {"no": "no"} | _YES_OR_NO),
-    ])  # fmt: skip
+    labels = zip(
+        _words(table, *_OPERATIONS[kind], "fwd"),
+        _words(table, "dtype", _DTYPES, "bf16"),
+        _words(table, "causal", _YES_OR_NO, "yes"),
+        _words(table, "prepares_input", _YES_OR_NO, "no"),
+        strict=True,
+    )
+    rows_of = defaultdict(list)
+    for row, label in enumerate(labels):
+        rows_of[label].append(row)
     groups = []
-    for label in np.unique(labels, axis=0):
-        operation, dtype, causal, prepares = label.tolist()
+    for (operation, dtype, causal, prepares), rows in sorted(rows_of.items()):
         whole = Timings(kind, operation, dtype, sizes, seconds, str(table.path), table.lines)
-        rows = whole.take((labels == label).all(axis=1))
-        groups.append(replace(rows, causal=causal == "yes", prepares_input=prepares == "yes"))
+        group = whole.take(np.array(rows))
+        groups.append(replace(group, causal=causal == "yes", prepares_input=prepares == "yes"))
     return groups
 
 
@@ -126,7 +130,8 @@ def _sizes(table: Table, kind: str) -> dict[str, Array]:
         else:
             given = table.numbers(name, empty=np.nan) if name in table.names else np.full(len(table), np.nan)
             values = np.where(np.isnan(given), sizes[default] if isinstance(default, str) else default, given)
-        for row in np.flatnonzero((values < 1) | (values > LARGEST_SIZE) | (values % 1 != 0))[:1]:
+        if (wrong := (values < 1) | (values > LARGEST_SIZE) | (values % 1 != 0)).any():
+            row = int(wrong.argmax())
             raise ScenarioError(
                 f"{table.where(row)}: {name} is {values[row]:g}; "
                 f"give a whole number from 1 to {LARGEST_SIZE:,}"
@@ -143,20 +148,22 @@ def _seconds(table: Table) -> Array:
             f"name it one of {', '.join(_SECONDS)}"
         )
     times = table.numbers(name)
-    for row in np.flatnonzero(times <= 0)[:1]:
+    if (times <= 0).any():
+        row = int(np.argmax(times <= 0))
         raise ScenarioError(
             f"{table.where(row)}: {name} is {times[row]:g}; give a time above 0, or drop the row"
         )
     return times * _SECONDS[name]
 
 
-def _words(table: Table, name: str, meanings: Mapping[str, str]) -> list[str]:
-    """A column's cells in their usual spelling. A missing column means the first of `meanings`."""
+def _words(table: Table, name: str, meanings: Mapping[str, str], default: str) -> list[str]:
+    """A column's cells in their usual spelling."""
     if name not in table.names:
-        return [next(iter(meanings.values()))] * len(table)
-    words = [column_name(cell) for cell in table.text(name).tolist()]
-    for row, word in enumerate(words):
+        return [default] * len(table)
+    cells = table.text(name).tolist()
+    words = {cell: column_name(cell) for cell in dict.fromkeys(cells)}
+    for cell, word in words.items():
         if word not in meanings:
-            found = repr(word[:40]) if word else "empty"
-            raise ScenarioError(f"{table.where(row)}: {name} is {found}; {suggestion(word, meanings)}")
-    return [meanings[word] for word in words]
+            where, found = table.where(cells.index(cell)), repr(word[:40]) if word else "empty"
+            raise ScenarioError(f"{where}: {name} is {found}; {suggestion(word, meanings)}")
+    return [meanings[words[cell]] for cell in cells]

@@ -3,17 +3,19 @@
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.formats.notations import readings
 from sim.spec.documents import read_bytes
 from sim.spec.errors import ScenarioError
 
@@ -21,25 +23,19 @@ TABLE_BYTES = 256 * 2**20
 TABLE_CELLS = 100_000_000
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_ROWS = 50
-_CELLS_AT_ONCE = 200_000
+_CELLS_AT_ONCE = 20_000
 
-Cells = NDArray[Any]  # of numpy's variable-width strings
-_TEXT = np.dtypes.StringDType()
-
-
-def _notation(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = rf"[1-9]\d{{0,2}}(?:[{thousands}'\u2019\s]\d{{3}})+|\d+"
-    return re.compile(rf"[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
-
-
-_NOTATIONS = {".": _notation(".", ","), ",": _notation(",", ".")}  # by decimal mark
+Texts = NDArray[Any]  # of numpy's variable-width strings
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """Cells repeat, so each points to its text, which is then stored and parsed far less often."""
+
     path: Path
     names: tuple[str, ...]  # as `column_name` gives them; a column without one is unnamed_N
-    cells: Cells  # [row, column], stripped
+    texts: Texts  # stripped
+    cells: NDArray[np.int32]  # [row, column], as indices into `texts`
     lines: NDArray[np.int64]  # the file's line for each row, from 1
     header_line: int
     separator: str
@@ -54,54 +50,49 @@ class Table:
         """The rows that a mask or an array of indices picks."""
         return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
-    def text(self, name: str) -> Cells:
-        if name not in self.names:
-            found = ", ".join(self.names[:12])
-            raise ScenarioError(f"{self.path}, line {self.header_line}: no column '{name}'; found {found}")
-        return self.cells[:, self.names.index(name)]
+    def text(self, name: str) -> Texts:
+        return self.texts[self.cells[:, self._position(name)]]
 
     def numbers(self, name: str, *, empty: float | None = None) -> NDArray[np.float64]:
         """Finite numbers. An empty cell is an error unless `empty` gives its value, such as nan."""
         return self.matrix([name], empty=empty)[:, 0]
 
     def matrix(self, names: Sequence[str], *, empty: float | None = None) -> NDArray[np.float64]:
-        """[row, name] for columns that are written in one notation."""
-        cells = np.stack([self.text(name) for name in names], axis=1)
-        blank = cells == ""
+        """[row, name] for columns that are written in one notation, which their cells must settle."""
+        cells = self.cells[:, [self._position(name) for name in names]]
+        wanted = np.zeros(len(self.texts), dtype=bool)
+        wanted[cells] = True
         if empty is not None:
-            cells[blank] = "0"
-        values = self._plain(cells)
-        if values is None:
-            values = self._formatted(cells, names)
-        if empty is not None:
-            values[blank] = empty
-        return values
+            wanted &= self.texts != ""
+        found = readings(self.texts[wanted], dots_may_group=self.separator != ",")
+        values, rival = np.full((2, len(self.texts)), np.nan if empty is None else empty, dtype=np.float64)
+        values[wanted], rival[wanted] = found[0], found[-1]
+        if (unread := wanted & ~np.isfinite(values)).any():
+            row, column = np.argwhere(unread[cells])[0]
+            text = self.texts[cells[row, column]]
+            shown = repr(text[:40]) if text else "empty"
+            raise ScenarioError(f"{self.where(row)}: {names[column]} is {shown}; expected a number")
+        if (ambiguous := wanted & (values != rival)).any():
+            row, column = np.argwhere(ambiguous[cells])[0]
+            cell = cells[row, column]
+            raise ScenarioError(
+                f"{self.where(row)}: {names[column]} {self.texts[cell]!r} is ambiguous: it may be "
+                f"{values[cell]:g} or {rival[cell]:g}; save the file without thousands separators, "
+                "or with other than three decimals"
+            )
+        return np.take(values, cells)
 
-    def _plain(self, cells: Cells) -> NDArray[np.float64] | None:
-        """Where commas do not separate the cells, a dot may mark thousands."""
-        with suppress(ValueError):
-            if self.separator == "," or not (np.strings.find(cells, ".") >= 0).any():
-                values = cells.astype(np.float64)
-                return values if np.isfinite(values).all() else None
-        return None
+    def _position(self, name: str) -> int:
+        if name not in self.names:
+            found = ", ".join(self.names[:12])
+            raise ScenarioError(f"{self.path}, line {self.header_line}: no column '{name}'; found {found}")
+        return self.names.index(name)
 
-    def _formatted(self, cells: Cells, names: Sequence[str]) -> NDArray[np.float64]:
-        """Read with a decimal point and with a decimal comma; the cells must settle which is meant."""
-        texts = cells.ravel().tolist()
-        readings = [_reading(texts, mark).reshape(cells.shape) for mark in _NOTATIONS]
-        best = max(readings, key=lambda reading: np.isfinite(reading).sum())
-        for row, column in np.argwhere(~np.isfinite(best))[:1]:
-            found = repr(cells[row, column][:40]) if cells[row, column] else "empty"
-            raise ScenarioError(f"{self.where(row)}: {names[column]} is {found}; expected a number")
-        point, comma = readings
-        if np.isfinite(point).all() and np.isfinite(comma).all():
-            for row, column in np.argwhere(point != comma)[:1]:
-                raise ScenarioError(
-                    f"{self.where(row)}: {names[column]} {cells[row, column]!r} is ambiguous: it may be "
-                    f"{point[row, column]:g} or {comma[row, column]:g}; save the file without thousands "
-                    "separators, or with other than three decimals"
-                )
-        return best
+
+class _Header(NamedTuple):
+    separator: str
+    line: int
+    names: list[str]
 
 
 def column_name(text: str) -> str:
@@ -113,23 +104,21 @@ def read_table(path: Path, expect: Collection[str] = ()) -> Table:
     """The table in `path`. The names in `expect` need not all be there: they tell the header from a title."""
     content = read_bytes(path, TABLE_BYTES)
     try:
-        separator, header_line, header = _find_header(path, content, expect)
-        rows = _rows(path, content, separator, after_line=header_line)
-        cells, lines = _collect(path, rows, len(header))
+        header = _find_header(path, content, expect)
+        table = _below(header, path, content)
     except UnicodeDecodeError:
         raise _not_text(path) from None
-    filled = cells != ""
-    used = [index for index, name in enumerate(header) if name or filled[:, index].any()]
-    names = tuple(header[index] or f"unnamed_{index + 1}" for index in used)
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            way_out = "keep one" if name[0].isalpha() else "is the header missing?"
-            raise ScenarioError(f"{path}, line {header_line}: {count} columns are named '{name}'; {way_out}")
+    filled = (table.texts != "")[table.cells]
+    used = [index for index, name in enumerate(header.names) if name or filled[:, index].any()]
+    names = tuple(header.names[index] or f"unnamed_{index + 1}" for index in used)
+    [(name, times)] = Counter(names).most_common(1)
+    if times > 1:
+        way_out = "keep one" if name[0].isalpha() else "is the header missing?"
+        raise ScenarioError(f"{path}, line {header.line}: {times} columns are named '{name}'; {way_out}")
     if not filled.any():
-        raise ScenarioError(f"{path}: no rows below the header on line {header_line}")
-    cells = cells if len(used) == len(header) else cells[:, used]
-    table = Table(path, names, cells, lines, header_line, separator)
-    return table if filled.any(axis=1).all() else table.take(filled.any(axis=1))
+        raise ScenarioError(f"{path}: no rows below the header on line {header.line}")
+    table = replace(table, names=names, cells=table.cells[:, used])
+    return table if filled.all() else table.take(filled.any(axis=1))
 
 
 def _not_text(path: Path) -> ScenarioError:
@@ -147,8 +136,8 @@ def _rows(path: Path, content: bytes, separator: str, after_line: int = 0) -> It
         raise ScenarioError(f"{path}, line {after_line + reader.line_num}: {error}") from None
 
 
-def _find_header(path: Path, content: bytes, expect: Collection[str]) -> tuple[str, int, list[str]]:
-    """The separator, line and names of the first row that looks most like a header."""
+def _find_header(path: Path, content: bytes, expect: Collection[str]) -> _Header:
+    """The first of the rows that look most like a header, under any separator."""
     if b"\0" in content:
         raise _not_text(path)
     candidates = []
@@ -157,53 +146,52 @@ def _find_header(path: Path, content: bytes, expect: Collection[str]) -> tuple[s
             for line, row in islice(_rows(path, content, separator), HEADER_WITHIN_ROWS):
                 names = [column_name(cell) for cell in row]
                 if any(names) and not row[0].lower().startswith("sep="):
-                    candidates.append((separator, line, names))
+                    candidates.append(_Header(separator, line, names))
     if not candidates:
         raise ScenarioError(f"{path}: it is empty, or holds no table")
 
-    def likeness(candidate: tuple[str, int, list[str]]) -> tuple[int, ...]:
-        _, line, names = candidate
-        filled = [index for index, name in enumerate(names) if name]
-        words = sum(name[:1].isalpha() for name in names)
-        return len(filled) > 1, len(set(expect).intersection(names)), words, filled[-1], -line
+    def likeness(header: _Header) -> tuple[int, ...]:
+        filled = [index for index, name in enumerate(header.names) if name]
+        expected = set(expect).intersection(header.names)
+        words = sum(name[:1].isalpha() for name in header.names)
+        return len(filled) > 1, len(expected), words, filled[-1], -header.line
 
     return max(candidates, key=likeness)
 
 
-def _collect(
-    path: Path, rows: Iterable[tuple[int, list[str]]], width: int
-) -> tuple[Cells, NDArray[np.int64]]:
-    """Cells go into arrays a batch at a time: as Python strings they take four times the memory."""
-    batches, lines = [], []
-    batch: list[str] = []
-    for line, row in rows:
-        if len(row) != width:
-            if "".join(row[width:]).strip():
-                raise ScenarioError(
-                    f"{path}, line {line}: {len(row)} cells under a header of {width}; "
-                    "remove the extra ones, or quote a cell that holds the separator"
-                )
-            row = row[:width] + [""] * (width - len(row))
-        batch += row
-        lines.append(line)
-        if len(batch) >= _CELLS_AT_ONCE:
-            if len(lines) * width > TABLE_CELLS:
-                raise ScenarioError(f"{path}: more cells than the limit of {TABLE_CELLS:,}")
-            batches.append(_packed(batch))
-            batch = []
-    batches.append(_packed(batch))
-    return np.concatenate(batches).reshape(-1, width), np.array(lines, dtype=np.int64)
+def _below(header: _Header, path: Path, content: bytes) -> Table:
+    """A batch at a time, since Python's strings take many times the memory of the arrays."""
+    width, rows = len(header.names), _rows(path, content, header.separator, after_line=header.line)
+    texts, cells, lines = [], array("i"), array("q")
+    numbers = count()
+    while True:
+        batch: list[str] = []
+        for line, row in islice(rows, 1 + _CELLS_AT_ONCE // width):
+            batch += row if len(row) == width else _fitted(row, width, path, line)
+            lines.append(line)
+        if len(lines) * width > TABLE_CELLS:
+            raise ScenarioError(f"{path}: more cells than the limit of {TABLE_CELLS:,}")
+        index: defaultdict[str, int] = defaultdict(numbers.__next__)  # a new text takes the next number
+        cells.fromlist([index[text] for text in batch])
+        texts.append(np.array([text.strip() for text in index], dtype=np.dtypes.StringDType()))
+        if not batch:
+            break
+    return Table(
+        path,
+        tuple(header.names),
+        np.concatenate(texts),
+        np.asarray(cells).reshape(-1, width),
+        np.asarray(lines),
+        header.line,
+        header.separator,
+    )
 
 
-def _packed(cells: list[str]) -> Cells:
-    return np.array(list(map(str.strip, cells)), dtype=_TEXT)
-
-
-def _reading(texts: list[str], decimal: str) -> NDArray[np.float64]:
-    """NaN where a text is no number with this decimal mark."""
-    values = {
-        text: float(re.sub(rf"[^-+\deE{decimal}]", "", text).replace(",", "."))
-        for text in set(texts)
-        if _NOTATIONS[decimal].fullmatch(text)
-    }
-    return np.array([values.get(text, np.nan) for text in texts], dtype=np.float64)
+def _fitted(row: list[str], width: int, path: Path, line: int) -> list[str]:
+    """Spreadsheets leave off the empty cells at the end of a row, or add some."""
+    if "".join(row[width:]).strip():
+        raise ScenarioError(
+            f"{path}, line {line}: {len(row)} cells under a header of {width}; "
+            "remove the extra ones, or quote a cell that holds the separator"
+        )
+    return row[:width] + [""] * (width - len(row))

@@ -35,26 +35,21 @@ def read(table: Columns, request: Request) -> Recording:
     names = _roles(table)
     for key, value in request.select(names).items():
         table = _select(table, names[key], value)
-    keys, values = _layout(table, names, request)
-    labels = {axis: _labels(table, name) for axis, name in keys.items()}
-    numbered = "layer" in names
-    if not keys.keys() & {"layer", "expert"}:
+    axis_columns, count_columns = _layout(table, names, request)
+    labels = {axis: _labels(table, name) for axis, name in axis_columns.items()}
+    if not labels.keys() & {"layer", "expert"}:  # a row for each layer, in order
         labels["layer"] = np.arange(len(table))
     axes, places = _places(table, labels, request)
     counts = no_counts(table.path, [*map(len, axes), request.experts])
     flat = np.ravel_multi_index(places, counts.shape[: len(places)])
     repeat = _first_repeat(flat)
-    extras = [name for name in table.names if name not in {*keys.values(), *values, *_ROW_NUMBERS}]
+    known = {*axis_columns.values(), *count_columns, *_ROW_NUMBERS}
+    extras = [name for name in table.names if name not in known]
     notes = _check_extras(table, extras, repeats=repeat is not None)
     if repeat is not None:
-        earlier = table.where(int(np.argmax(flat == flat[repeat]))).rpartition(", ")[2]
-        row = ", ".join(f"{axis} {column[repeat]}" for axis, column in labels.items())
-        raise ScenarioError(
-            f"{table.where(repeat)}: {row} is repeated from {earlier}; "
-            "remove one, or tell them apart in a column step, micro_batch or source"
-        )
+        raise _repeated(table, labels, repeat, earlier=int(np.argmax(flat == flat[repeat])))
     with np.errstate(over="ignore"):  # the checks name a count that is too large
-        counts.reshape(-1, len(values))[flat] = table.matrix(values)
+        counts.reshape(-1, len(count_columns))[flat] = table.matrix(count_columns)
 
     def where(index: Sequence[int]) -> str:
         rows = np.all([place == at for place, at in zip(places, index, strict=False)], axis=0)
@@ -63,7 +58,7 @@ def read(table: Columns, request: Request) -> Recording:
     steps, _, layers, sources = (axis.tolist() for axis in axes)
     if sources != list(range(len(sources))):
         notes.append(f"The trace's sources {listing(sources)} are taken as senders 0 to {len(sources) - 1}.")
-    numbered = numbered or layers != list(range(len(layers)))
+    numbered = "layer" in names or layers != list(range(len(layers)))
     return Recording(counts, steps, layers if numbered else None, where, notes=tuple(notes))
 
 
@@ -112,7 +107,8 @@ def _layout(table: Columns, names: dict[str, str], request: Request) -> tuple[di
 
 def _labels(table: Columns, name: str) -> NDArray[np.int64]:
     values = table.matrix([name])[:, 0]
-    for row in np.flatnonzero((values < 0) | (values > LARGEST_LABEL) | (values != np.floor(values)))[:1]:
+    if (wrong := (values < 0) | (values > LARGEST_LABEL) | (values != np.floor(values))).any():
+        row = int(wrong.argmax())
         raise ScenarioError(f"{table.where(row)}: {name} is {values[row]:g}; expected a whole number from 0")
     return values.astype(np.int64)
 
@@ -121,14 +117,17 @@ def _places(
     table: Columns, labels: dict[str, NDArray[np.int64]], request: Request
 ) -> tuple[list[NDArray[np.int64]], list[NDArray[Any]]]:
     """The labels along each axis but the experts', and every row's index on each axis that it fixes."""
-    absent = np.zeros(len(table), dtype=np.int64)
-    found = [np.unique_inverse(labels.get(axis, absent)) for axis in COUNT_AXES[:-1]]
-    places = [axis.inverse_indices for axis in found]
+    zeros = np.zeros(len(table), dtype=np.int64)
+    axes, places = [], []
+    for name in COUNT_AXES[:-1]:
+        axes.append(np.unique(labels.get(name, zeros[:1])))
+        places.append(axes[-1].searchsorted(labels[name]) if name in labels else zeros)
     if (experts := labels.get("expert")) is not None:
-        for row in np.flatnonzero(experts >= request.experts)[:1]:
+        if experts.max() >= request.experts:
+            row = int(np.argmax(experts >= request.experts))
             raise request.wrong_experts(table.where(row), f"expert {experts[row]} of up to {experts.max()}")
         places.append(experts)
-    return [axis.values for axis in found], places
+    return axes, places
 
 
 def _first_repeat(flat: NDArray[np.intp]) -> int | None:
@@ -137,14 +136,25 @@ def _first_repeat(flat: NDArray[np.intp]) -> int | None:
     return int(repeats.min()) if repeats.size else None
 
 
+def _repeated(table: Columns, labels: dict[str, NDArray[np.int64]], row: int, earlier: int) -> ScenarioError:
+    described = ", ".join(f"{axis} {column[row]}" for axis, column in labels.items())
+    first = table.where(earlier).removeprefix(f"{table.path}, ")
+    return ScenarioError(
+        f"{table.where(row)}: {described} is repeated from {first}; "
+        "remove one, or tell them apart in a column step, micro_batch or source"
+    )
+
+
 def _check_extras(table: Columns, extras: list[str], *, repeats: bool) -> list[str]:
     """A column that divides the rows into groups needs a choice; one that comments on each row does not."""
     notes = []
-    for name, values in sorted(((name, _distinct(table, name)) for name in extras), key=lambda x: len(x[1])):
+    distinct = {name: _distinct(table, name) for name in extras}
+    for name, values in sorted(distinct.items(), key=lambda item: len(item[1])):
         if len(values) < 2:
             continue
         numeric = all(re.fullmatch(r"[-+.,\deE% ]+", value) for value in values[:100])
-        if repeats or not (numeric or 2 * len(values) > (table.text(name) != "").sum()):
+        mostly_different = 2 * len(values) > np.count_nonzero(table.text(name) != "")
+        if repeats or not (numeric or mostly_different):
             raise ScenarioError(
                 f"{table.path}: the column '{name}' has several values: {listing(values)}. Choose one with "
                 f"routing.trace_select: {{{name}: {values[0][:40]}}}, or, if it is an axis, "

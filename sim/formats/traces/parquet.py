@@ -36,7 +36,8 @@ class ParquetTable:
 
     def matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
         values = np.stack([self._column(name, pa.float64()).to_numpy() for name in names], axis=1)
-        for row, column in np.argwhere(~np.isfinite(values))[:1]:
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
             raise ScenarioError(
                 f"{self.where(row)}: {names[column]} is null or not finite; expected a number"
             )
