@@ -88,6 +88,8 @@ def test_counts_are_saved_along_named_axes(tmp_path):
         ("t.npz", {"router_logits": [np.ones((5, 4))]}, "needs top_k"),
         ("t.npz", {"router_logits": [np.full((5, 4), np.nan)], "top_k": 2}, "NaN"),
         ("t.npz", {"counts": [[1, 2], [3]]}, "one shape"),
+        ("t.npz", {"expert_ids": [np.ones((5, 3, 2)), np.ones((5, 4, 2))]}, "equal layers and k"),
+        ("t.npz", {"expert_ids": np.array([[[-1, 2]]])}, "all -1 for padding"),
         ("t.npz", {"counts": [[1, -2]]}, "not negative"),
         ("t.npz", {"counts": np.ones((2, 2, 3, 4))}, "name the axes"),
         ("t.npz", {"counts": LOADS, "layers": [1, 2]}, "layers must be 3 rising"),

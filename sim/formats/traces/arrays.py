@@ -145,5 +145,6 @@ def routed_tokens(ids: NDArray[Any], where: object) -> NDArray[np.bool_]:
     """False for padding, whose ids are all -1."""
     if ids.dtype.kind == "f" and (ids != np.floor(ids)).any():
         raise ScenarioError(f"{where}: expert ids must be whole numbers; are these logits or weights?")
-    routed: NDArray[np.bool_] = (ids.max(axis=-1) != -1) | (ids.min(axis=-1) != -1)
+    routed: NDArray[np.bool_] = ids[..., 0] != -1  # far quicker than a look at every id
+    routed[~routed] = (ids[~routed] != -1).any(axis=-1)
     return routed

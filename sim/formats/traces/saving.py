@@ -90,7 +90,12 @@ def _ids(given: Any, path: str | Path, *, named: bool) -> tuple[NDArray[Any], tu
     if not named and isinstance(given, list | tuple) and given and hasattr(given[0], "shape"):
         if len(given[0].shape) == 2:
             return _array(given, path), ("layer", "tokens", "k")
-        given = _array([token for request in given for token in _array(request, path)], path)
+        requests = [_array(request, path) for request in given]
+        if len({request.shape[1:] for request in requests}) > 1:
+            raise ScenarioError(
+                f"{path}: each request's ids must be [token, layer, k], with equal layers and k"
+            )
+        given = np.concatenate(requests)
     return _array(given, path), ("tokens", "layer", "k")
 
 
@@ -110,8 +115,9 @@ def _check(path: str | Path, values: NDArray[Any], top_k: int | None, *, is_ids:
     if top_k is not None and not (is_ids and top_k == values.shape[-1]):
         raise ScenarioError(f"{path}: top_k = {top_k} describes neither logits nor these ids; leave it out")
     if is_ids:
-        ids = values[arrays.routed_tokens(values, path)]
-        if not (ids.size and 0 <= ids.min() <= ids.max() < limits.EXPERTS):
+        routed = arrays.routed_tokens(values, path)
+        lowest = values.min(where=routed[..., None], initial=0)
+        if not routed.any() or lowest < 0 or values.max() >= limits.EXPERTS:
             raise ScenarioError(
                 f"{path}: expert ids run from 0 to {limits.EXPERTS - 1}, or are all -1 for padding"
             )

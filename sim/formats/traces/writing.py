@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,13 +34,18 @@ def is_archive(path: str | Path) -> bool:
 
 
 def write_archive(path: str | Path, arrays: Mapping[str, Any]) -> None:
-    with open_output(path) as file:
-        np.savez_compressed(file, **{name: array for name, array in arrays.items() if array is not None})
+    """As numpy.savez_compressed does, but that has no choice of level, and its own is much slower."""
+    with open_output(path) as file, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            if array is not None:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
 
 
 def write_table(path: str | Path, counts: NDArray[Any], steps: Sequence[int], layers: Sequence[int]) -> None:
     """In long form, with zeros, so that an idle sender keeps its place."""
-    import pandas as pd
+    import pyarrow as pa
+    from pyarrow import csv, parquet
 
     too_large = ScenarioError(f"{path}: {counts.size:,} counts are too many to read back; write .npz instead")
     _, batches, _, sources, experts = counts.shape
@@ -48,12 +54,14 @@ def write_table(path: str | Path, counts: NDArray[Any], steps: Sequence[int], la
     if counts.size * (len(axes) + 1) > TABLE_CELLS:
         raise too_large
     whole = counts.max() < 2**53 and (counts == np.floor(counts)).all()
-    rows = pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
-    rows["tokens"] = counts.ravel().astype(np.int64) if whole else counts.ravel()
+    labels = np.meshgrid(*map(np.array, axes.values()), indexing="ij", copy=False)
+    columns = [*labels, counts.astype(np.int64) if whole else counts]
+    rows = pa.table([column.ravel() for column in columns], names=[*axes, "tokens"])
     with open_output(path) as file:
         if Path(path).suffix.lower() == ".parquet":
-            rows.to_parquet(file, index=False)
-        else:
-            rows.to_csv(file, index=False)
-            if file.seekable() and file.tell() > TABLE_BYTES:
-                raise too_large
+            parquet.write_table(rows, file)
+            return
+        file.write(f"{','.join(rows.column_names)}\n".encode())  # Arrow would quote the names
+        csv.write_csv(rows, file, csv.WriteOptions(include_header=False))
+        if file.seekable() and file.tell() > TABLE_BYTES:
+            raise too_large
