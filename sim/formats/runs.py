@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from sim.formats.megatron import import_megatron
+from sim.formats.megatron.importing import import_text
 from sim.formats.megatron.log import is_log
 from sim.formats.plain_text import LOG_BYTES, read_text
 from sim.spec.errors import ScenarioError
@@ -50,9 +50,12 @@ class Run:
 
 
 def read_runs(path: Path) -> list[Run]:
-    text = read_text(path, LOG_BYTES)
+    return runs_in(read_text(path, LOG_BYTES), path)
+
+
+def runs_in(text: str, path: Path) -> list[Run]:
     if is_log(text):
-        return [_logged_run(path)]
+        return [_logged_run(text, path)]
     runs = []
     for number, (line, record) in enumerate(_records(text, path), start=1):
         try:
@@ -66,8 +69,8 @@ def read_runs(path: Path) -> list[Run]:
     return runs
 
 
-def _logged_run(path: Path) -> Run:
-    imported = import_megatron(path)
+def _logged_run(text: str, path: Path) -> Run:
+    imported = import_text(text, path)
     if imported.measured is None:
         raise ScenarioError(f"{path}: no 'elapsed time per iteration' lines; add the log of the last rank")
     try:

@@ -10,7 +10,7 @@ from sim.formats.kernel_timings import Timings
 from sim.formats.megatron.log import is_log
 from sim.formats.nccl_tests import CollectiveLog, read_nccl_tests
 from sim.formats.plain_text import LOG_BYTES, read_text
-from sim.formats.runs import Run, read_runs
+from sim.formats.runs import Run, runs_in
 from sim.formats.tables import read_table
 from sim.spec import presets
 from sim.spec.errors import ScenarioError
@@ -33,7 +33,7 @@ def read_evidence(paths: Iterable[Path]) -> Evidence:
     for path in dict.fromkeys(paths):
         text, named = read_text(path, LOG_BYTES), None
         if _RUNS.search(text[:100_000]) or is_log(text):
-            evidence.runs += read_runs(path)
+            evidence.runs += runs_in(text, path)
             continue
         if "elapsed time per iteration" in text:
             raise ScenarioError(f"{path}: no arguments block; give the log of rank 0 from its first line")

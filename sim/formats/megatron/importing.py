@@ -54,12 +54,21 @@ def import_megatron(
     `variables` is a script's environment, with "1", "2"... for its arguments. `launch` chooses among the
     runs of a script that has several.
     """
-    text = read_text(path, LOG_BYTES)
+    return import_text(read_text(path, LOG_BYTES), path, overrides, variables, launch)
+
+
+def import_text(
+    text: str,
+    path: Path,
+    overrides: Mapping[str, object] | None = None,
+    variables: Mapping[str, str] | None = None,
+    launch: int = 1,
+) -> Imported:
+    """For a caller that has read the file, since a log can be large."""
+    given = _dotted(overrides or {})
     try:
-        given = _dotted(overrides or {})
-        return _translate(
-            _completed(_read_launch(path, text, variables or {}, launch), given), given, path.stem
-        )
+        found = _read_launch(path, text, variables or {}, launch)
+        return _translate(_completed(found, given), given, path.stem)
     except ScenarioError as error:
         named = str(error).startswith((str(path), f"{path.name}, line"))
         raise ScenarioError(str(error) if named else f"{path}: {error}") from None

@@ -35,7 +35,8 @@ _FLAG_OF_FALSE = {
 
 
 def is_log(text: str) -> bool:
-    return _ROW.search(text.partition(_START)[2][:1000]) is not None
+    start = text.find(_START)
+    return start >= 0 and _ROW.search(text, start, start + 1000) is not None
 
 
 def read_log(text: str) -> Launch:
@@ -43,7 +44,8 @@ def read_log(text: str) -> Launch:
     starts = [start for start in text.split(_START)[1:] if _END in start]
     if not starts:
         raise ScenarioError(f"the arguments block is cut off before '{_END}'; give the whole log")
-    block, _, rest = ([start for start in starts if _STEP.search(start)] or starts)[-1].partition(_END)
+    last = next((start for start in reversed(starts) if _STEP.search(start)), starts[-1])
+    block, _, rest = last.partition(_END)
     values = _arguments(block)
     values.setdefault("transformer-impl", ["local"])  # older than TransformerEngine
     if padded := _PADDED_VOCAB.search(rest):
