@@ -39,6 +39,16 @@ def test_gradient_and_parameter_transfers_carry_their_buffers(tmp_path):
         assert sum(each["args"]["bytes"] for each in slices if each["name"] == name) == parameters * width
 
 
+def test_an_operator_of_more_flops_than_an_integer_holds_is_traced(tmp_path):
+    tokens, heads, width = 2**27, 8, 128
+    model = {"layers": 1, "hidden": heads * width, "heads": heads, "ffn_hidden": 64, "vocab": 64}
+    cluster, training = {"device": "h100", "devices": 1}, {"seq_len": tokens, "global_batch": 1}
+    result = sim.simulate(sim.load({"model": model, "cluster": cluster, "training": training}))
+    cores = [each for each in traced(tmp_path, result)["X"] if each["name"] == "attention.core"]
+    forward = 2 * heads * (tokens**2 // 2) * 2 * width  # 2**65
+    assert [each["args"]["flops"] for each in cores] == [forward, 2 * forward]
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -135,7 +145,7 @@ def test_hta_files_keep_to_what_hta_needs(tmp_path):
 
 
 def test_a_trace_past_the_limit_is_refused_and_the_old_file_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(chrome_trace, "MOST_OPERATORS", 200)
+    monkeypatch.setattr(chrome_trace.writing, "MOST_OPERATORS", 200)
     (tmp_path / "trace.json").write_text("old")
     with pytest.raises(sim.ScenarioError, match="limit of 200 operators; name at most"):
         traced(tmp_path, simulated(devices=8), range(8))
