@@ -13,7 +13,8 @@ from sim.analysis.critical_path import critical_path
 from sim.analysis.holdups import holdups
 from sim.cli.main import main
 from sim.cli.options import overrides
-from sim.report.explanation import findings, set_option
+from sim.report.explanation import set_option
+from sim.report.findings import findings
 
 
 def path_of(result):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from sim.report import numbers
+from sim.report.phrases import yes_or_no
 from sim.report.terminal import table
 from sim.study.scoring import LARGE_SWEEP, Row
 
@@ -23,15 +24,28 @@ def print_validation(out: Console, validation: "Validation") -> None:
     sources = [[*_errors(each["source"], each), _shown(each["worst_error"])] for each in summary["sources"]]
     if len(sources) > 1:
         out.print(table(["Source", "Runs", "Mean error", "Bias", "Worst"], sources), "")
+    if summary["sweeps"]:
+        _print_rankings(out, summary)
+    _print_totals(out, summary)
+
+
+def _print_rankings(out: Console, summary: Row) -> None:
     sweeps = [each for each in summary["sweeps"] if each["layouts"] >= LARGE_SWEEP] or summary["sweeps"]
-    if sweeps:
-        ranked = [[each["sweep"], each["layouts"], *_ranking(each)] for each in sweeps]
-        if summary["ranking"]["sweeps"] > 1:
-            ranked.append(["Mean", "", *_ranking(summary["ranking"])])
-        out.print(table(["Sweep", "Layouts", "Our pick over the best", "Rank correlation"], ranked), "")
-    parts = {"Step time": summary, "  dense": summary["dense"], "  MoE": summary["moe"]}
-    totals = [_errors(*part) for part in (parts | {"Peak memory": summary["memory"]}).items()]
-    out.print(table(["Mean over sources", "Runs", "Mean error", "Bias"], [t for t in totals if t[1]]), "")
+    ranked = [[each["sweep"], each["layouts"], *_ranking(each)] for each in sweeps]
+    if summary["ranking"]["sweeps"] > 1:
+        ranked.append(["Mean", "", *_ranking(summary["ranking"])])
+    out.print(table(["Sweep", "Layouts", "Our pick over the best", "Rank correlation"], ranked), "")
+
+
+def _print_totals(out: Console, summary: Row) -> None:
+    parts = {
+        "Step time": summary,
+        "  dense": summary["dense"],
+        "  MoE": summary["moe"],
+        "Peak memory": summary["memory"],
+    }
+    totals = [_errors(name, part) for name, part in parts.items() if part["compared"]]
+    out.print(table(["Mean over sources", "Runs", "Mean error", "Bias"], totals), "")
     fits = summary["fits"]
     out.print(
         f"Fits in memory: right for {fits['right_share']:.0%} of {fits['compared']} runs "
@@ -46,7 +60,7 @@ def print_calibration(out: Console, calibration: "Calibration") -> None:
     ]
     out.print(table(["Fitted to", "Measurements", "Mean error before", "After"], fits), "")
     constants = [
-        [key, part.before[key], value, "no" if key in part.undetermined else "yes"]
+        [key, part.before[key], value, yes_or_no(key not in part.undetermined)]
         for part in calibration.parts
         for key, value in part.values.items()
     ]
@@ -60,7 +74,9 @@ def print_calibration(out: Console, calibration: "Calibration") -> None:
 
 def _run(row: Row) -> list[object]:
     measured = "out of memory" if row["oom"] else numbers.seconds(row["measured_s"])
-    fits = ("yes" if row["fits"] else "no") + " (wrong)" * (row["fits"] == row["oom"])
+    fits = yes_or_no(row["fits"])
+    if row["fits"] == row["oom"]:
+        fits += " (wrong)"
     errors = _shown(row["error"]), _shown(row["memory_error"])
     return [row["id"], row["source"], measured, numbers.seconds(row["predicted_s"]), *errors, fits]
 

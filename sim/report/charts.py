@@ -8,8 +8,8 @@ from typing import Any
 from sim.report import numbers, palette
 
 Spec = dict[str, Any]
-GIB = 2**30
 LONGEST_LABEL = 48
+_ROOM_FOR_A_NAME = 0.11  # of the longest bar
 LEGEND = {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom", "traceorder": "normal"}
 
 
@@ -31,26 +31,25 @@ def chart(traces: Iterable[Spec], x: Spec, y: Spec, height: int = 340, **layout:
 
 
 def axis(title: str, **more: Any) -> Spec:
-    named = {"title": {"text": title, "standoff": 8}}
-    return (
-        named
-        | {
-            "gridcolor": palette.GRID,
-            "zerolinecolor": palette.GREY,
-            "automargin": True,
-            "ticklabelstandoff": 4,
-        }
-        | more
-    )
+    return {
+        "title": {"text": title, "standoff": 8},
+        "gridcolor": palette.GRID,
+        "zerolinecolor": palette.GREY,
+        "automargin": True,
+        "ticklabelstandoff": 4,
+    } | more
 
 
 def log_axis(title: str, least: float, most: float) -> Spec:
     """Plainly numbered, with a little room at each end."""
     low, high = math.log10(least), math.log10(most)
-    steps = (1,) if high - low > 2.5 else (1, 2, 5) if high - low > 0.7 else range(1, 10)
-    ticks = [
-        step * 10.0**power for power in range(math.floor(low) - 1, math.ceil(high) + 1) for step in steps
-    ]
+    multiples: Sequence[int] = range(1, 10)
+    if high - low > 2.5:
+        multiples = (1,)
+    elif high - low > 0.7:
+        multiples = (1, 2, 5)
+    powers = range(math.floor(low) - 1, math.ceil(high) + 1)
+    ticks = [multiple * 10.0**power for power in powers for multiple in multiples]
     texts = [f"{tick:,.10g}" for tick in ticks]
     return axis(title, type="log", range=[low - 0.12, high + 0.12], tickvals=ticks, ticktext=texts)
 
@@ -93,29 +92,30 @@ def limit_line(text: str, **where: float) -> Spec:
 def time_bars(labels: Sequence[str], breakdowns: Sequence[Mapping[str, float]], title: str = "") -> Spec:
     """A bar for each breakdown, stacked by kind."""
     totals = [sum(each.values()) for each in breakdowns]
-    unit, size = time_unit(max(totals))
-    traces = []
-    for kind, colour in palette.KINDS.items():
-        times = [each[kind] for each in breakdowns]
-        shares = [time / total for time, total in zip(times, totals, strict=True)]
-        if max(shares) > 0:
-            lines = zip(labels, times, shares, strict=True)
-            traces.append(
-                {"type": "bar", "orientation": "h", "name": kind, "x": [time / size for time in times]}
-                | {"marker": {"color": colour, "line": {"color": "white", "width": 0.5}}}
-                | {
-                    "text": [
-                        f"{kind} " * (t > 0.11 * max(totals)) + f"{s:.0%}"
-                        for t, s in zip(times, shares, strict=True)
-                    ],
-                    "textangle": 0,
-                }
-                | {"textposition": "inside", "insidetextanchor": "middle"}
-                | hover((name, f"{kind}: {numbers.seconds(t)}, {share:.1%}") for name, t, share in lines)
-            )
+    longest = max(totals)
+    unit, size = time_unit(longest)
+
+    def bars(kind: str) -> Spec:
+        texts, lines = [], []
+        for name, breakdown, total in zip(labels, breakdowns, totals, strict=True):
+            time, share = breakdown[kind], breakdown[kind] / total
+            texts.append(f"{kind} {share:.0%}" if time > _ROOM_FOR_A_NAME * longest else f"{share:.0%}")
+            lines.append((name, f"{kind}: {numbers.seconds(time)}, {share:.1%}"))
+        return {
+            "type": "bar",
+            "orientation": "h",
+            "name": kind,
+            "x": [breakdown[kind] / size for breakdown in breakdowns],
+            "marker": {"color": palette.KINDS[kind], "line": {"color": "white", "width": 0.5}},
+            "text": texts,
+            "textangle": 0,
+            "textposition": "inside",
+            "insidetextanchor": "middle",
+        } | hover(lines)
+
     return chart(
-        traces,
-        axis(f"Time ({unit})", range=[0, max(totals) / size]),
+        [bars(kind) for kind in palette.KINDS if any(breakdown[kind] > 0 for breakdown in breakdowns)],
+        axis(f"Time ({unit})", range=[0, longest / size]),
         label_axis(title, labels, autorange="reversed"),
         min(110 + max(24 * len(labels), 40 * min(len(labels), 4)), 800),
         barmode="stack",

@@ -7,19 +7,19 @@ from sim.analysis.result import Result
 from sim.report import numbers, palette
 from sim.report.charts import Spec, axis, chart, label_axis, time_bars, time_unit
 from sim.report.document import Section, Table, Tile, page
-from sim.report.result_table import HEADERS, figures
+from sim.report.phrases import describe_layout, letters
 from sim.report.roofline_charts import rooflines_of
-from sim.report.run_summary import describe_layout
+from sim.report.study_sections import HEADERS, figures
 
 
 def compare_page(results: Sequence[Result]) -> str:
     """Each result is measured against the first."""
-    tags = [chr(ord("A") + index) if index < 26 else str(index + 1) for index in range(len(results))]
+    tags = letters(len(results))
     names = [f"{tag}: {result.name}" for tag, result in zip(tags, results, strict=True)]
     named = list(zip(names, results, strict=True))
     rows = [(name, describe_layout(result.scenario), *figures(result.to_dict())) for name, result in named]
     sections = [
-        Section("Side by side", table=Table(("scenario", "layout", *HEADERS), rows, 2)),
+        Section("Side by side", table=Table(("scenario", "layout", *HEADERS), rows, left=2)),
         Section(
             "Where the time goes",
             "The mean over devices; transfers count where they are exposed.",
@@ -68,7 +68,7 @@ def waterfall(base: Result, other: Result, tag: str) -> Spec:
         "type": "bar",
         "base": [level / size for level in (*levels[:-1], 0)],
         "y": [height / size for height in heights],
-        "text": ["+" * (height > 0) + numbers.seconds(height) for height in heights],
+        "text": [numbers.signed_seconds(height) for height in heights],
         "marker": {"color": [*(palette.KINDS[kind] for kind in changes), palette.INK]},
         "textposition": "outside",
         "cliponaxis": False,

@@ -1,15 +1,13 @@
 """A comparison, for the terminal."""
 
 from collections.abc import Iterator
-from string import ascii_uppercase
 
 from rich.console import Console
 
 from sim.analysis.result import Result
 from sim.report import numbers
-from sim.report.run_summary import describe_layout
-from sim.report.study_summary import as_options
-from sim.report.terminal import table
+from sim.report.phrases import as_options, describe_layout, letters
+from sim.report.terminal import print_warnings, table
 from sim.study.compare import Comparison
 from sim.study.rows import Row
 
@@ -20,14 +18,13 @@ _ECONOMY = {"tokens_per_dollar": "tokens a dollar", "tokens_per_s_per_watt": "to
 
 def print_comparison(out: Console, comparison: Comparison) -> None:
     results, accounts = comparison.results, comparison.accounts
-    labels = [ascii_uppercase[index % 26] * (1 + index // 26) for index in range(len(results))]
+    labels = letters(len(results))
     for label, result, account in zip(labels, results, accounts, strict=True):
         out.print(f"{label}  {result.name}", style="bold")
         out.print(f"   {describe_layout(result.scenario)}")
         if account["layout"]:
             out.print(f"   {as_options(account['layout'])}", style="dim", soft_wrap=True)
-        for warning in result.warnings:
-            out.print(f"   Warning: {warning}", style="bold red")
+        print_warnings(out, result.warnings, indent="   ")
     out.print("", table(["", *labels], _headlines(results, accounts)), "")
     headers = ["", *labels, *(f"{label} - A" for label in labels[1:])]
     out.print(table(headers, _kinds(results, accounts), title="Where the time goes"))
@@ -51,7 +48,7 @@ def _headlines(results: list[Result], accounts: list[Row]) -> Iterator[list[str]
 
 def _kinds(results: list[Result], accounts: list[Row]) -> Iterator[list[str]]:
     def line(name: str, times: list[float], differences: list[float]) -> list[str]:
-        signed = ("+" * (each > 0) + numbers.seconds(round(each, 9)) for each in differences)
+        signed = (numbers.signed_seconds(round(each, 9)) for each in differences)
         return [name, *map(numbers.seconds, times), *signed]
 
     for kind in results[0].breakdown_s:

@@ -1,11 +1,17 @@
 """Numbers as people read them."""
 
+GIB, TERA = 2**30, 1e12
+
 
 def seconds(value: float) -> str:
     for unit, size in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)):
         if abs(value) >= size:
             return f"{value / size:,.0f} {unit}" if abs(value) >= 1e4 else f"{value / size:.4g} {unit}"
     return f"{value * 1e9:.3g} ns" if value else "0"
+
+
+def signed_seconds(value: float) -> str:
+    return f"+{seconds(value)}" if value > 0 else seconds(value)
 
 
 def scaled(value: float, unit: str = "") -> str:
@@ -22,7 +28,7 @@ def count(value: float) -> str:
 
 
 def gib(value: float) -> str:
-    return f"{value / 2**30:,.1f} GiB"
+    return f"{value / GIB:,.1f} GiB"
 
 
 def percent(share: float) -> str:

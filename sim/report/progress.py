@@ -37,7 +37,7 @@ def progress_bar(things: str) -> Iterator[Progress]:
             if errors.is_terminal:
                 bar.refresh()
             else:
-                errors.print(f"{things}: {done:,}" + f" of {total:,}" * bool(total))
+                errors.print(f"{things}: {done:,} of {total:,}" if total else f"{things}: {done:,}")
 
     if not errors.is_terminal:
         yield show

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sim.analysis.result import Result
 from sim.report import numbers, palette
 from sim.report.charts import LEGEND, Spec, axis, chart, hover, label, log_axis, plain
 from sim.report.document import Section
+from sim.report.ledger_columns import Row
+from sim.report.numbers import TERA
 from sim.spec.device import Device
 
-Row = dict[str, Any]
-TERA = 1e12
 CALLOUTS = 4
 _LEGEND = LEGEND | {"y": 0, "yref": "container"}
 _PHASES = {
@@ -74,9 +74,8 @@ def _products(points: list[_Points], roofs: list[_Roof]) -> Spec:
             rates = [row["flops"] / row["time_s"] / TERA for row in rows]
             traces.append(_marks(each, rows, [row["intensity"] for row in rows], rates))
     peaks = [(roof.device.peak(dtype), roof.device) for roof in roofs for dtype in roof.dtypes]
-    across = [x for trace in traces for x in trace["x"]] + [
-        p / device.memory_bandwidth for p, device in peaks
-    ]
+    across = [x for trace in traces for x in trace["x"]]
+    across += [peak / device.memory_bandwidth for peak, device in peaks]
     up = [y for trace in traces for y in trace["y"]] + [peak / TERA for peak, _ in peaks]
     least, most = min(across) / 2, max(across) * 2
     return chart(
@@ -92,14 +91,13 @@ def _products(points: list[_Points], roofs: list[_Roof]) -> Spec:
 def _callouts(points: list[_Points]) -> list[Spec]:
     """Name the costliest products, passing over any that lies close to one already named."""
     found: list[Spec] = []
-    for row in sorted(
-        (row for each in points for row in each.rows if row["flops"]), key=lambda r: -r["time_share"]
-    ):
+    products = [row for each in points for row in each.rows if row["flops"]]
+    for row in sorted(products, key=lambda row: -row["time_share"]):
         x, y = math.log10(row["intensity"]), math.log10(row["flops"] / row["time_s"] / TERA)
-        if len(found) < CALLOUTS and all(
-            abs(x - each["x"]) > 0.7 or abs(y - each["y"]) > 0.09 for each in found
-        ):
-            text = row["operator"] + f", {row['phase']}" * (not row["operator"].endswith("grad"))
+        crowded = any(abs(x - each["x"]) <= 0.7 and abs(y - each["y"]) <= 0.09 for each in found)
+        if len(found) < CALLOUTS and not crowded:
+            name = row["operator"]
+            text = name if name.endswith("grad") else f"{name}, {row['phase']}"
             arrow = {"ax": 0, "ay": 24, "arrowhead": 0, "arrowwidth": 1, "arrowcolor": palette.GREY}
             found.append({"x": x, "y": y, "text": text, "font": {"size": 11}} | arrow)
     return found
@@ -134,11 +132,15 @@ def _streams(points: list[_Points], roofs: list[_Roof]) -> Spec:
     sizes = [x for trace in traces for x in trace["x"]] or [1.0]
     least, most = min(sizes) / 1.5, max(sizes) * 1.5
     for bandwidth, roof in {roof.device.memory_bandwidth: roof for roof in reversed(roofs)}.items():
-        traces.append(
-            {"x": [least / 2, most * 2], "y": [bandwidth / TERA] * 2, "mode": "lines", "hoverinfo": "name"}
-            | {"name": plain(f"{roof.device.name} HBM: {numbers.scaled(bandwidth, 'B/s')}")}
-            | {"line": {"color": roof.colour, "width": 1.5}}
-        )
+        limit = {
+            "x": [least / 2, most * 2],
+            "y": [bandwidth / TERA] * 2,
+            "mode": "lines",
+            "hoverinfo": "name",
+            "name": plain(f"{roof.device.name} HBM: {numbers.scaled(bandwidth, 'B/s')}"),
+            "line": {"color": roof.colour, "width": 1.5},
+        }
+        traces.append(limit)
     x, y = log_axis("HBM traffic of a call (MB)", least, most), axis("Achieved (TB/s)", rangemode="tozero")
     return chart(traces, x, y, 520, legend=_LEGEND)
 

@@ -6,6 +6,7 @@ from typing import Any
 from rich.console import Console
 
 from sim.report import numbers
+from sim.report.phrases import as_options, yes_or_no
 from sim.report.terminal import table
 from sim.spec.scenario import Scenario
 from sim.study.fit_load import FittedLoad
@@ -37,7 +38,7 @@ def print_fitted_load(out: Console, fit: FittedLoad) -> None:
     figures = {"the trace": fit.trace, "fitted, before sampling noise": fit.fitted}
     rows = [[name, f"{each['max_over_mean']:.2f}", f"{each['cv']:.2f}"] for name, each in figures.items()]
     out.print("", table(["Load", "Max/mean", "CV"], rows))
-    out.print(" ".join(f"--set {key}={value}" for key, value in fit.settings.items()), soft_wrap=True)
+    out.print(as_options(fit.settings), soft_wrap=True)
 
 
 def _layer(layer: dict[str, Any]) -> list[object]:
@@ -60,5 +61,5 @@ def _remedy(row: dict[str, Any], present: float) -> list[object]:
         numbers.percent(row["dropped_share"]),
         f"{row['padding_factor']:.2f}",
         numbers.gib(row["peak_memory_bytes"]),
-        "yes" if row["fits"] else "no",
+        yes_or_no(row["fits"]),
     ]

@@ -1,14 +1,18 @@
 """Memory, expert loads and links of one run."""
 
+import math
+
 import numpy as np
 
 from sim.analysis.breakdown import TRAFFIC
 from sim.analysis.course import Course
 from sim.analysis.result import Result
+from sim.hardware.tiers import Floats, Ints
 from sim.report import numbers, palette
-from sim.report.charts import GIB, Spec, axis, chart, hover, label_axis, limit_line, time_unit
+from sim.report.charts import Spec, axis, chart, hover, label_axis, limit_line, time_unit
 from sim.report.document import Section
 from sim.spec.arrays import Floats
+from sim.report.numbers import GIB
 
 MOST_MOMENTS = 2000  # on one memory curve
 MOST_CELLS = 60_000
@@ -54,7 +58,7 @@ def _memory_curves(result: Result, unit: float) -> list[Spec]:
     for series, position in enumerate(dict.fromkeys((result.memory["position"], 0, pp // 2, pp - 1))):
         cohort = max(range(position, len(usage), pp), key=lambda index: sum(usage[index].peak))
         times, levels = Course(run, cohort).memory(usage[cohort])
-        firsts = np.arange(0, len(times), -(-len(times) // MOST_MOMENTS))
+        firsts = np.arange(0, len(times), math.ceil(len(times) / MOST_MOMENTS))
         curves.append(
             {
                 "x": np.append(times[firsts], result.step_time_s) / unit,
@@ -78,15 +82,35 @@ def experts_section(result: Result) -> Section | None:
         )
     layers = list(result.scenario.model.moe_layers)
     offered: Floats = np.array([loads.of(layer).offered.mean(axis=0) for layer in layers], np.float64)
-    every = -(-offered.size // MOST_CELLS)
+    every = math.ceil(offered.size / MOST_CELLS)
     firsts = np.arange(0, moe.experts, every)
     over_mean = np.maximum.reduceat(offered / offered.mean(axis=1, keepdims=True), firsts, axis=1)
+    note = "Rows offered to each expert over the step, in the first expert group, before any capacity limit."
+    if result.routing:
+        note += (
+            f" Within a micro-batch, the hottest gets {result.routing['max_over_mean']:.2f} times the mean."
+        )
+    if every > 1:
+        note += f" A cell is the hottest of {every} experts."
+    x = _counting_axis("Expert", tick_each=moe.experts <= 16)
+    y = _counting_axis("Layer", tick_each=len(layers) <= 12, autorange="reversed")
+    cells = _load_cells(over_mean, firsts, layers)
+    return Section("Expert loads", note, [chart([cells], x, y, min(200 + 5 * len(layers), 520))])
+
+
+def _counting_axis(title: str, *, tick_each: bool, **more: str) -> Spec:
+    spec = axis(title, **more, tickformat="d", showgrid=False, zeroline=False)
+    return spec | {"dtick": 1} if tick_each else spec
+
+
+def _load_cells(over_mean: Floats, experts: Ints, layers: list[int]) -> Spec:
+    """White at the mean load, whatever the range."""
     top = max(float(over_mean.max()), 1.05)
     bottom = max(2 - top, 0)
     mean = (1 - bottom) / (top - bottom)
-    cells = {
+    return {
         "type": "heatmap",
-        "x": firsts,
+        "x": experts,
         "z": over_mean.round(3),
         "zmin": bottom,
         "zmax": top,
@@ -95,16 +119,6 @@ def experts_section(result: Result) -> Section | None:
         "hovertemplate": "layer %{y}, expert %{x}: %{z} times the mean<extra></extra>",
         "y": layers,
     }
-    note = "Rows offered to each expert over the step, in the first expert group, before any capacity limit."
-    if result.routing:
-        note += (
-            f" Within a micro-batch, the hottest gets {result.routing['max_over_mean']:.2f} times the mean."
-        )
-    note += f" A cell is the hottest of {every} experts." * (every > 1)
-    whole = {"tickformat": "d", "showgrid": False, "zeroline": False}
-    x = axis("Expert", **whole, **({"dtick": 1} if moe.experts <= 16 else {}))
-    y = axis("Layer", autorange="reversed", **whole, **({"dtick": 1} if len(layers) <= 12 else {}))
-    return Section("Expert loads", note, [chart([cells], x, y, min(200 + 5 * len(layers), 520))])
 
 
 def links_section(result: Result) -> Section | None:

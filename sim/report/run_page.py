@@ -1,7 +1,6 @@
 """All about one run, and its summary for a notebook."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from sim.analysis.critical_path import critical_path
 from sim.analysis.holdups import holdups
@@ -9,10 +8,11 @@ from sim.analysis.result import Result
 from sim.report import numbers, palette
 from sim.report.charts import time_bars
 from sim.report.document import Section, Table, Tile, page, render
-from sim.report.explanation import findings
+from sim.report.findings import findings
+from sim.report.ledger_columns import LABELS, Row, cells
+from sim.report.phrases import MEANINGS, describe_layout, describe_range, largest_first
 from sim.report.roofline_charts import roofline_of_run
 from sim.report.run_charts import experts_section, links_section, memory_section
-from sim.report.run_summary import MEANINGS, describe_layout
 from sim.report.timeline_chart import timeline_section
 
 
@@ -42,16 +42,17 @@ def notebook_summary(result: Result) -> str:
     """A small fragment with no script, since notebooks keep their output."""
     kinds = [
         (kind, numbers.seconds(time), time / result.step_time_s, palette.KINDS[kind], MEANINGS[kind])
-        for kind, time in sorted(result.breakdown_s.items(), key=lambda item: -item[1])
-        if time >= 0.0005 * result.step_time_s
+        for kind, time in largest_first(result.breakdown_s, result.step_time_s)
     ]
     layout = describe_layout(result.scenario)
     return render("summary.html", result=result, layout=layout, tiles=_tiles(result), kinds=kinds)
 
 
 def _tiles(result: Result) -> list[Tile]:
-    memory, likely = result.memory, " to ".join(map(numbers.seconds, result.likely_range_s or ()))
-    doubts = [f"likely {likely}"] * bool(likely) + ["not validated"] * (not result.validated)
+    memory, likely = result.memory, describe_range(result)
+    doubts = [likely] if likely else []
+    if not result.validated:
+        doubts.append("not validated")
     verdict = f"of {numbers.gib(memory['capacity_bytes'])}: {'fits' if memory['fits'] else 'does not fit'}"
     in_flight = f"{result.comm_busy_share:.0%} with what is hidden"
     tiles = [
@@ -86,37 +87,13 @@ def _kinds(result: Result, on_path: Mapping[str, float]) -> Table:
         for kind, time in result.breakdown_s.items()
         if time or on_path[kind]
     ]
-    return Table(("kind", "meaning", "mean device", "critical path"), rows, 2)
+    return Table(("kind", "meaning", "mean device", "critical path"), rows, left=2)
 
 
-def _ledger(rows: list[dict[str, Any]]) -> Section:
+def _ledger(rows: list[Row]) -> Section:
     longest_first = sorted(rows, key=lambda row: -row["time_share"])
     note = f"One call on one device, for each of {len(rows)} operators and phases; the costliest comes first."
     if any(row["family"] == "experts" for row in rows):
         note += " For routed experts, a call is the mean expert's."
-    headers = (
-        "operator",
-        "phase",
-        "dtype",
-        "bound",
-        "FLOPs",
-        "HBM bytes",
-        "FLOP/B",
-        "time",
-        "TFLOP/s",
-        "TB/s",
-    )
-    cells = [
-        (
-            *(row[key] for key in headers[:4]),
-            numbers.scaled(row["flops"]),
-            numbers.scaled(row["bytes"], "B"),
-            f"{row['intensity']:,.0f}",
-            numbers.seconds(row["time_s"]),
-            f"{row['flops'] / row['time_s'] / 1e12:,.0f}",
-            f"{row['bytes'] / row['time_s'] / 1e12:.2f}",
-            numbers.percent(row["time_share"]),
-        )
-        for row in longest_first
-    ]
-    return Section("Ledger", note, table=Table((*headers, "of kernel time"), cells, 4))
+    headers = (*LABELS, "FLOPs", "HBM bytes", "FLOP/B", "time", "TFLOP/s", "TB/s", "of time")
+    return Section("Ledger", note, table=Table(headers, cells(headers, longest_first), left=len(LABELS)))

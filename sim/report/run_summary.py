@@ -5,53 +5,21 @@ from rich.text import Text
 
 from sim.analysis.result import Result
 from sim.report import numbers
-from sim.report.terminal import bar
-from sim.spec.scenario import Scenario
-
-MEANINGS = {
-    "compute": "forward and backward",
-    "recompute": "forward work done again",
-    "optimizer": "the update",
-    "host": "waiting for kernel launches",
-    "tp": "tensor-parallel transfers",
-    "cp": "context-parallel transfers",
-    "ep": "expert dispatch and combine",
-    "pp": "pipeline sends",
-    "dp": "gradient and parameter transfers",
-    "imbalance": "waiting for a slower peer",
-    "bubble": "waiting for another stage",
-}
-
-
-def describe_layout(scenario: Scenario) -> str:
-    layout, training = scenario.layout, scenario.training
-    degrees = [
-        f"{axis} {size}"
-        for axis in ("tp", "cp", "pp", "vpp", "ep", "etp")
-        if (size := getattr(layout, axis)) > 1
-    ]
-    schedule = [layout.schedule] if layout.pp > 1 else []
-    batches = f"{scenario.micro_batches} x {training.micro_batch} x {training.seq_len:,} tokens"
-    parts = [*degrees, f"dp {scenario.dp}", f"ZeRO-{layout.zero}", *schedule, training.precision, batches]
-    return f"{scenario.cluster.devices:,} x {scenario.cluster.device.name}: {', '.join(parts)}"
+from sim.report.phrases import MEMORY_PARTS, describe_layout, describe_range
+from sim.report.terminal import print_kinds_of_time, print_warnings
 
 
 def print_result(out: Console, result: Result) -> None:
-    for warning in result.warnings:
-        out.print(f"Warning: {warning}", style="bold red")
-    params = result.params
-    active = f", {numbers.count(params['active'])} active" * (params["active"] < params["total"])
-    out.print(
-        Text.assemble((result.name, "bold"), f"  ({numbers.count(params['total'])} parameters{active})")
-    )
+    print_warnings(out, result.warnings)
+    total, active = result.params["total"], result.params["active"]
+    size = f"{numbers.count(total)} parameters"
+    if active < total:
+        size += f", {numbers.count(active)} active"
+    out.print(Text.assemble((result.name, "bold"), f"  ({size})"))
     out.print(describe_layout(result.scenario), end="\n\n")
     _headline(out, result)
     out.print("\nWhere the time goes (mean over devices; transfers as exposed)", style="bold")
-    for kind, time in sorted(result.breakdown_s.items(), key=lambda item: -item[1]):
-        if (share := time / result.step_time_s) >= 0.0005:
-            out.print(
-                f"  {kind:<10}{numbers.seconds(time):>10}{share:>7.1%}  {bar(share, 16):<16} {MEANINGS[kind]}"
-            )
+    print_kinds_of_time(out, result.breakdown_s, result.step_time_s)
     _memory(out, result)
     _routing(out, result)
     _whole_run(out, result)
@@ -61,22 +29,16 @@ def print_result(out: Console, result: Result) -> None:
 
 
 def _headline(out: Console, result: Result) -> None:
-    likely = " to ".join(map(numbers.seconds, result.likely_range_s or ()))
-    rate = (
-        f"{result.tflops_per_device:,.0f} TFLOP/s and {result.tokens_per_s_per_device:,.0f} tokens/s a device"
-    )
+
+    likely = describe_range(result)
+    if likely and not result.validated:
+        likely += ", not validated"
+    rate = f"{result.tflops_per_device:,.0f} TFLOP/s and {result.tokens_per_s_per_device:,.0f} tokens/s"
+    in_flight = f"in flight for {result.comm_busy_share:.0%} of the step"
     for name, figure, remark in (
-        (
-            "Step time",
-            numbers.seconds(result.step_time_s),
-            likely and f"likely {likely}{'' if result.validated else ', not validated'}",
-        ),
-        ("MFU", numbers.percent(result.mfu), rate),
-        (
-            "Communication",
-            numbers.percent(result.comm_share),
-            f"exposed; in flight for {result.comm_busy_share:.0%} of the step",
-        ),
+        ("Step time", numbers.seconds(result.step_time_s), likely),
+        ("MFU", numbers.percent(result.mfu), f"{rate} a device"),
+        ("Communication", numbers.percent(result.comm_share), f"exposed; {in_flight}"),
     ):
         out.print(Text.assemble(f"  {name:<14}", (f"{figure:>9}", "bold cyan"), f"   {remark}".rstrip()))
 
@@ -87,8 +49,8 @@ def _memory(out: Console, result: Result) -> None:
     peak, capacity = numbers.gib(memory["peak_bytes"]), numbers.gib(memory["capacity_bytes"])
     figures = f"  {peak} of {capacity} on rank {memory['rank']}: "
     out.print(Text.assemble(("\nMemory", "bold"), figures, verdict))
-    parts = ("weights", "gradients", "optimizer", "activations", "buffers")
-    out.print("  " + ", ".join(f"{part} {memory[f'{part}_bytes'] / 2**30:.1f}" for part in parts) + " GiB")
+    parts = ", ".join(f"{part} {memory[f'{part}_bytes'] / numbers.GIB:.1f}" for part in MEMORY_PARTS)
+    out.print(f"  {parts} GiB")
 
 
 def _routing(out: Console, result: Result) -> None:
@@ -97,10 +59,8 @@ def _routing(out: Console, result: Result) -> None:
         if result.scenario.routing.capacity_factor:
             figures += f", {routing['dropped_share']:.2%} dropped, padding x {routing['padding_factor']:.2f}"
         out.print(Text.assemble(("\nRouting", "bold"), figures))
-        out.print(
-            "  rows an expert: "
-            + ", ".join(f"{k} {routing[f'rows_per_expert_{k}']:,.0f}" for k in ("mean", "p99", "max"))
-        )
+        rows = ", ".join(f"{key} {routing[f'rows_per_expert_{key}']:,.0f}" for key in ("mean", "p99", "max"))
+        out.print(f"  rows an expert: {rows}")
     if steps := result.trace_steps:
         spread = ", ".join(
             f"{key} {numbers.seconds(steps[f'{key}_s'])}" for key in ("median", "p99", "worst")

@@ -3,21 +3,19 @@
 from collections.abc import Sequence
 
 from sim.report import numbers, palette
-from sim.report.charts import GIB, Spec, axis, chart, hover, limit_line, time_unit
+from sim.report.charts import Spec, axis, chart, hover, limit_line, time_unit
 from sim.report.document import Section, Tile, page
-from sim.report.result_table import settings_text
-from sim.report.sweep_page import Row, breakdowns, result_hover, results_table
+from sim.report.numbers import GIB
+from sim.report.phrases import settings_text
+from sim.report.study_sections import Row, breakdowns, fits, result_hover, results_table, step_time
 
 NUMBERED = 10
 
 
 def search_page(name: str, rows: Sequence[Row]) -> str:
     """Rows are {settings, result}; any with an error instead are left out."""
-    ranked = sorted(
-        (row for row in rows if "result" in row),
-        key=lambda row: (not row["result"]["memory"]["fits"], row["result"]["step_time_s"]),
-    )
-    warnings = [] if ranked and ranked[0]["result"]["memory"]["fits"] else ["No layout fits in memory."]
+    ranked = sorted((row for row in rows if "result" in row), key=lambda row: (not fits(row), step_time(row)))
+    warnings = [] if any(map(fits, ranked)) else ["No layout fits in memory."]
     if not ranked:
         return page(name, "A search for the fastest layouts", [], warnings=warnings)
     best, memory = ranked[0]["result"], ranked[0]["result"]["memory"]
@@ -33,7 +31,7 @@ def search_page(name: str, rows: Sequence[Row]) -> str:
     note = "Of these layouts, none is both faster and smaller than one on the front. Numbers are the table's."
     sections = [
         Section("Time and memory", note, [_front_chart(ranked)]),
-        breakdowns(ranked, "Where the time goes", [f"#{number + 1}" for number in range(len(ranked))]),
+        breakdowns(ranked, [f"#{number + 1}" for number in range(len(ranked))]),
         Section("Layouts", table=results_table(ranked)),
     ]
     return page(name, f"Fastest layout: {settings_text(ranked[0]['settings'])}", sections, tiles, warnings)
@@ -54,12 +52,13 @@ def _front_chart(rows: Sequence[Row]) -> Spec:
     points = [(result["memory"]["peak_bytes"] / GIB, result["step_time_s"] / size) for result in results]
     fitting = sum(result["memory"]["fits"] for result in results)
     best = front(points[:fitting])
+    numbered = {*range(NUMBERED), *best}
 
     def marks(name: str, indices: Sequence[int], colour: str, symbol: str) -> Spec:
         return {
             "x": [points[index][0] for index in indices],
             "y": [points[index][1] for index in indices],
-            "text": [f"#{index + 1}" * (index < NUMBERED or indices is best) for index in indices],
+            "text": [f"#{index + 1}" if index in numbered else "" for index in indices],
             "name": name,
             "mode": "markers+text",
             "textposition": "top right",

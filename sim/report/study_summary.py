@@ -1,11 +1,11 @@
 """A sweep, a search and a solution, for the terminal."""
 
-import shlex
-
 from rich.console import Console
 
 from sim.report import numbers
-from sim.report.terminal import table
+from sim.report.phrases import MEMORY_PARTS, as_options
+from sim.report.study_sections import fits
+from sim.report.terminal import print_warnings, table
 from sim.study.grid import Settings
 from sim.study.rows import Row, as_text
 from sim.study.search.finding import Findings
@@ -22,7 +22,7 @@ _IMPLIED = ("layout.sequence_parallel", "layout.schedule_file", "layout.partitio
 def print_sweep(out: Console, rows: list[Row]) -> None:
     keys, scaling = list(rows[0]["settings"]), any("scaling_efficiency" in row for row in rows)
     fastest = max(
-        (row for row in rows if _fits(row)), key=lambda row: row["result"]["tokens_per_s"], default=None
+        (row for row in rows if fits(row)), key=lambda row: row["result"]["tokens_per_s"], default=None
     )
 
     def cells(row: Row) -> list[str]:
@@ -30,10 +30,10 @@ def print_sweep(out: Console, rows: list[Row]) -> None:
         if "error" in row:
             return [*values, "invalid"]
         efficiency = [numbers.percent(row["scaling_efficiency"])] if scaling else []
-        remark = "most tokens/s" if row is fastest else "" if _fits(row) else "does not fit"
+        remark = "most tokens/s" if row is fastest else "" if fits(row) else "does not fit"
         return [*values, *_figures(row), numbers.scaled(row["result"]["tokens_per_s"]), *efficiency, remark]
 
-    headers = [*keys, *FIGURES, "tokens/s", *["scaling"] * scaling, ""]
+    headers = [*keys, *FIGURES, "tokens/s", *(["scaling"] if scaling else []), ""]
     out.print(table(headers, map(cells, rows[:MOST_ROWS]), left=len(keys)))
     if len(rows) > MOST_ROWS:
         out.print(f"... and {len(rows) - MOST_ROWS:,} more rows, which --out and --json give")
@@ -57,13 +57,9 @@ def print_solution(out: Console, solution: Solution) -> None:
     result = solution.result
     out.print(solution.verdict, style="bold" if solution.value is not None else "bold red")
     figures = _figures({"result": result.to_dict()})
-    out.print("There: " + ", ".join(map(" ".join, zip(FIGURES, figures, strict=True))) + ".")
-    for warning in result.warnings:
-        out.print(f"Warning: {warning}", style="bold red")
-
-
-def as_options(settings: Settings) -> str:
-    return " ".join(f"--set {shlex.quote(f'{key}={as_text(value)}')}" for key, value in settings.items())
+    named = ", ".join(f"{name} {figure}" for name, figure in zip(FIGURES, figures, strict=True))
+    out.print(f"There: {named}.")
+    print_warnings(out, result.warnings)
 
 
 def _print_layouts(out: Console, title: str, rows: list[Row]) -> None:
@@ -80,8 +76,7 @@ def _print_miss(out: Console, miss: Row) -> None:
     out.print("No layout fits in memory.\n", style="bold red")
     _print_layouts(out, "The nearest miss", [miss])
     needs = f"It needs {numbers.gib(memory['reserved_bytes'])} of {numbers.gib(memory['capacity_bytes'])}"
-    parts = ("weights", "gradients", "optimizer", "activations", "buffers")
-    largest = max(parts, key=lambda part: memory[f"{part}_bytes"])
+    largest = max(MEMORY_PARTS, key=lambda part: memory[f"{part}_bytes"])
     out.print(
         f"{needs}, with {numbers.gib(memory[f'{largest}_bytes'])} in {largest}. Any of these makes it fit:"
     )
@@ -95,17 +90,13 @@ def _layout(settings: Settings) -> str:
         for key, value in settings.items()
         if value is not None and value != _USUAL.get(key) and key not in _IMPLIED
     }
-    if "stage_layers" in shown:
-        shown["stage_layers"] = "uneven" if len(shown["stage_layers"]) > 8 else shown["stage_layers"]
+    if len(shown.get("stage_layers", ())) > 8:
+        shown["stage_layers"] = "uneven"
     return ", ".join(f"{key} {as_text(value)}".replace('"', "") for key, value in shown.items())
 
 
 def _pairs(settings: Settings) -> str:
     return ", ".join(f"{key}={as_text(value)}" for key, value in settings.items())
-
-
-def _fits(row: Row) -> bool:
-    return "result" in row and row["result"]["memory"]["fits"]
 
 
 def _figures(row: Row) -> list[str]:

@@ -1,61 +1,49 @@
 """A grid of what-ifs, as curves and a heat map."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from sim.report import numbers, palette
-from sim.report.charts import GIB, Spec, axis, chart, hover, label, label_axis, plain, time_bars, time_unit
+from sim.report.charts import Spec, axis, chart, hover, label, label_axis, plain, time_unit
 from sim.report.document import Section, Table, Tile, page
-from sim.report.result_table import HEADERS, figures, settings_text, value_text
+from sim.report.numbers import GIB
+from sim.report.phrases import settings_text, value_text
+from sim.report.study_sections import (
+    Row,
+    breakdowns,
+    fits,
+    result_hover,
+    results_table,
+    step_time,
+    varied_keys,
+)
 from sim.spec.units import DIMENSIONS
 
-Row = Mapping[str, Any]
-MOST_CURVES, MOST_BARS, MOST_LABELLED_CELLS = 8, 32, 200
+MOST_CURVES, MOST_LABELLED_CELLS = 8, 200
 
 
 def sweep_page(name: str, rows: Sequence[Row]) -> str:
     """Rows are {settings, result} or {settings, error}."""
     done, refused = [row for row in rows if "result" in row], [row for row in rows if "result" not in row]
-    keys = list(dict.fromkeys(key for row in rows for key in row["settings"]))
+    keys = varied_keys(rows)
     sections = []
     if done and keys:
         grid = _Grid(rows, keys)
         sections += [grid.curves(), grid.heat_map()]
     if done:
-        sections += [breakdowns(done, "Where the time goes"), Section("Points", table=results_table(done))]
+        names = [settings_text(row["settings"]) for row in done]
+        sections += [breakdowns(done, names), Section("Points", table=results_table(done))]
     if refused:
         reasons = [(settings_text(row["settings"]), str(row["error"])) for row in refused]
-        sections.append(Section("Points that cannot run", table=Table(("settings", "why"), reasons, 2)))
-    fitting = [row for row in done if row["result"]["memory"]["fits"]]
+        sections.append(Section("Points that cannot run", table=Table(("settings", "why"), reasons, left=2)))
+    fitting = [row for row in done if fits(row)]
     tiles = [Tile("Points", f"{len(rows):,}", f"{len(fitting):,} fit in memory, {len(refused):,} cannot run")]
     if done:
         best = max(fitting or done, key=lambda row: row["result"]["tokens_per_s"])
         title = "Most tokens a second" + (", of those that fit" if fitting else "; none fits")
-        step = numbers.seconds(best["result"]["step_time_s"])
+        step = numbers.seconds(step_time(best))
         tiles.append(Tile(title, f"{step} a step", settings_text(best["settings"])))
     return page(name, f"A sweep over {', '.join(keys)}", sections, tiles)
-
-
-def breakdowns(rows: Sequence[Row], title: str, names: Sequence[str] | None = None) -> Section:
-    shown = rows[:MOST_BARS]
-    names = names or [settings_text(row["settings"]) for row in shown]
-    note = "The mean over devices." + f" The first {len(shown)} of {len(rows):,}." * (len(shown) < len(rows))
-    return Section(title, note, [time_bars(names[:MOST_BARS], [r["result"]["breakdown_s"] for r in shown])])
-
-
-def results_table(rows: Sequence[Row]) -> Table:
-    keys = list(dict.fromkeys(key for row in rows for key in row["settings"]))
-    cells = [
-        (str(number), *(value_text(row["settings"].get(key, "")) for key in keys), *figures(row["result"]))
-        for number, row in enumerate(rows, 1)
-    ]
-    return Table(("#", *keys, *HEADERS), cells, len(keys) + 1)
-
-
-def result_hover(row: Row) -> list[str]:
-    shown = zip(HEADERS, figures(row["result"]), strict=True)
-    return [settings_text(row["settings"]), *(f"{name}: {figure}" for name, figure in shown)]
 
 
 class _Grid:
@@ -68,12 +56,12 @@ class _Grid:
         if sizes := _magnitudes(self._values):
             self._values = [value for _, value in sorted(zip(sizes, self._values, strict=True))]
         self._lines: dict[str, dict[str, Row]] = {}
-        for row in (row for row in rows if "result" in row):
+        done = [row for row in rows if "result" in row]
+        for row in done:
             others = {key: value for key, value in row["settings"].items() if key != self._key}
-            self._lines.setdefault(settings_text(others), {})[value_text(row["settings"].get(self._key))] = (
-                row
-            )
-        self._unit, self._size = time_unit(max(r["result"]["step_time_s"] for r in rows if "result" in r))
+            line = self._lines.setdefault(settings_text(others), {})
+            line[value_text(row["settings"].get(self._key))] = row
+        self._unit, self._size = time_unit(max(map(step_time, done)))
 
     def curves(self) -> Section:
         measures: dict[str, Callable[[Row], float]] = {
@@ -82,9 +70,7 @@ class _Grid:
             "Exposed communication (%)": lambda result: 100 * result["comm_share"],
             "Peak memory (GiB)": lambda result: result["memory"]["peak_bytes"] / GIB,
         }
-        fastest = {
-            n: min(r["result"]["step_time_s"] for r in line.values()) for n, line in self._lines.items()
-        }
+        fastest = {name: min(map(step_time, line.values())) for name, line in self._lines.items()}
         kept = set(sorted(fastest, key=fastest.__getitem__)[:MOST_CURVES])
         names = [name for name in self._lines if name in kept]
         places, x = self._across()
@@ -97,28 +83,31 @@ class _Grid:
             )
             for title, measure in measures.items()
         ]
-        some = f" The {len(names)} fastest of {len(fastest):,} curves." * (len(names) < len(fastest))
-        return Section("Curves", f"A hollow mark does not fit in memory.{some}", charts, side_by_side=True)
+        note = "A hollow mark does not fit in memory."
+        if len(names) < len(fastest):
+            note += f" The {len(names)} fastest of {len(fastest):,} curves."
+        return Section("Curves", note, charts, side_by_side=True)
 
     def heat_map(self) -> Section | None:
         if len(self._lines) == 1:
             return None
         cells = [[line.get(value) for value in self._values] for line in self._lines.values()]
+        gap = 1 if max(len(cells), len(self._values)) <= 50 else 0
         trace = {
             "type": "heatmap",
-            "z": [[row and row["result"]["step_time_s"] / self._size for row in line] for line in cells],
+            "z": [[step_time(row) / self._size if row else None for row in line] for line in cells],
             "text": [[_cell_text(row) if row else "" for row in line] for line in cells],
-            "texttemplate": "%{text}" * (len(cells) * len(self._values) <= MOST_LABELLED_CELLS),
+            "texttemplate": "%{text}" if len(cells) * len(self._values) <= MOST_LABELLED_CELLS else "",
             "hovertemplate": "%{text}<extra></extra>",
             "hoverongaps": False,
             "colorscale": "Cividis",
             "reversescale": True,
             "colorbar": {"title": {"text": f"Step time ({self._unit})", "side": "right"}, "thickness": 12},
-        } | dict.fromkeys(("xgap", "ygap"), int(max(len(cells), len(self._values)) <= 50))
-        x, y = (
-            label_axis(plain(self._key), self._values),
-            label_axis("", list(self._lines), autorange="reversed"),
-        )
+            "xgap": gap,
+            "ygap": gap,
+        }
+        x = label_axis(plain(self._key), self._values)
+        y = label_axis("", list(self._lines), autorange="reversed")
         note = "A star marks a point that does not fit in memory; a blank one cannot run."
         return Section("Step time", note, [chart([trace], x, y, min(140 + 36 * len(cells), 720))])
 
@@ -135,7 +124,7 @@ class _Grid:
         points = {
             place: line[value] for place, value in zip(places, self._values, strict=True) if value in line
         }
-        symbols = [marker["symbol"] + "-open" * (not r["result"]["memory"]["fits"]) for r in points.values()]
+        symbols = [marker["symbol"] if fits(row) else f"{marker['symbol']}-open" for row in points.values()]
         return {
             "x": list(points),
             "y": [measure(row["result"]) for row in points.values()],
@@ -147,7 +136,8 @@ class _Grid:
 
 
 def _cell_text(row: Row) -> str:
-    return numbers.seconds(row["result"]["step_time_s"]) + " *" * (not row["result"]["memory"]["fits"])
+    time = numbers.seconds(step_time(row))
+    return time if fits(row) else f"{time} *"
 
 
 def _magnitudes(values: list[str]) -> list[float] | None:

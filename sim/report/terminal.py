@@ -2,20 +2,20 @@
 
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Table
 
+from sim.report import numbers
+from sim.report.phrases import MEANINGS, largest_first
+
 
 def console(stderr: bool = False) -> Console:
-    # Piped output is not squeezed into 80 columns.
-    width = (
-        None
-        if (sys.stderr if stderr else sys.stdout).isatty()
-        else max(150, shutil.get_terminal_size().columns)
-    )
+    """Piped output is not squeezed into 80 columns."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else max(150, shutil.get_terminal_size().columns)
     return Console(markup=False, highlight=False, emoji=False, stderr=stderr, width=width)
 
 
@@ -38,5 +38,13 @@ def table(
     return result
 
 
-def bar(share: float, width: int = 30) -> str:
-    return "#" * round(share * width)
+def print_warnings(out: Console, warnings: Iterable[str], indent: str = "") -> None:
+    for warning in warnings:
+        out.print(f"{indent}Warning: {warning}", style="bold red")
+
+
+def print_kinds_of_time(out: Console, seconds: Mapping[str, float], step: float) -> None:
+    for kind, time in largest_first(seconds, step):
+        share = time / step
+        bar = "#" * round(16 * share)
+        out.print(f"  {kind:<10}{numbers.seconds(time):>10}{share:>7.1%}  {bar:<16} {MEANINGS[kind]}")

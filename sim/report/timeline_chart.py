@@ -1,5 +1,6 @@
 """The pipeline's timeline, packed for templates/timeline.js."""
 
+import math
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from sim.engine.program import Task
 from sim.report import palette
 from sim.report.charts import LEGEND, Spec, axis, chart, label_axis, time_unit
 from sim.report.document import Section
-from sim.report.run_summary import MEANINGS
+from sim.report.phrases import MEANINGS
 from sim.schedule.action import Action
 from sim.spec.arrays import Floats, Ints
 
@@ -141,8 +142,8 @@ def _style_of_role(role: Role) -> int:
 
 def _describe(role: Role) -> str:
     kernels = [timed.kernel for part in role.piece for timed in part.beat.kernels]
-    parts = dict.fromkeys(kernel.name.partition(".")[0] for kernel in kernels)
-    return f"layer {role.layer}: " * (role.layer >= 0) + ", ".join(parts)
+    parts = ", ".join(dict.fromkeys(kernel.name.partition(".")[0] for kernel in kernels))
+    return f"layer {role.layer}: {parts}" if role.layer >= 0 else parts
 
 
 def _slices(course: Course, start: Floats, end: Floats, style: Any, name: Any) -> Slices:
@@ -162,7 +163,8 @@ def _path(run: Run, path: CriticalPath) -> Slices:
     rows = np.array([places[cohort_of(task)].position for task in tasks])
     firsts = np.flatnonzero(np.diff(rows, prepend=-1))
     start = np.array([tasks[first].start for first in firsts])
-    return Slices(start, np.append(start[1:], run.outcome.end), rows[firsts], 0 * firsts, 0 * firsts)
+    unused = np.zeros_like(firsts)
+    return Slices(start, np.append(start[1:], run.outcome.end), rows[firsts], style=unused, name=unused)
 
 
 def _thinned(slices: Slices, joined_name: int) -> Slices:
@@ -170,7 +172,7 @@ def _thinned(slices: Slices, joined_name: int) -> Slices:
     if len(slices.start) <= MOST_SLICES:
         return slices
     slices = slices.take(np.lexsort((slices.start, slices.style, slices.row)))
-    every = -(-len(slices.start) // MOST_SLICES)
+    every = math.ceil(len(slices.start) / MOST_SLICES)
     changes = np.diff(slices.row * len(_STYLES) + slices.style, prepend=-1) != 0
     firsts = np.flatnonzero(changes | (np.arange(len(changes)) % every == 0))
     kept, lengths = slices.take(firsts), np.add.reduceat(slices.end - slices.start, firsts)
@@ -206,11 +208,13 @@ def _axes(rows: int, step: float, unit: str, drawn: Slices) -> Spec:
     )
     x = axis(f"Time ({unit})", range=[0, step], autorangeoptions={"minallowed": 0, "maxallowed": step})
     y = label_axis("Position", list(map(str, range(rows))), range=[rows - 0.5, -0.5], fixedrange=True)
+    roomy = min(64 * rows, 320)  # for a short pipeline; a long one has 28 pixels a row
+    lanes_height = min(max(110, roomy, 28 * rows), 1200)
     return chart(
         legend,
         x | {"showgrid": False, "zeroline": False, "ticks": "outside", "automargin": False},
         y | {"automargin": False},
-        100 + min(max(110, 28 * rows, min(64 * rows, 320)), 1200),
+        100 + lanes_height,
         margin={"l": 56, "r": 16, "t": 52, "b": 48, "autoexpand": False},
         legend=LEGEND | {"itemclick": False, "itemdoubleclick": False},
         hovermode=False,

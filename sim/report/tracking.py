@@ -12,4 +12,8 @@ Item = TypeVar("Item")
 
 
 def tracked(items: Sequence[Item]) -> Iterable[Item]:
-    return track(items, "Simulating", console=console(True), transient=True) if sys.stderr.isatty() else items
+    return (
+        track(items, "Simulating", console=console(stderr=True), transient=True)
+        if sys.stderr.isatty()
+        else items
+    )

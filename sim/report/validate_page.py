@@ -1,6 +1,6 @@
 """Predicted against measured step times."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, median
 from typing import Any
 
@@ -15,23 +15,22 @@ BAND = 0.1
 def validate_page(rows: Sequence[Row]) -> str:
     """Rows hold id, source, moe, measured_s, predicted_s and error, which is a signed share."""
     done = [row for row in rows if row.get("predicted_s")]
-    warnings = [f"{len(rows) - len(done):,} runs could not be simulated."] * (len(done) < len(rows))
-    families = {"dense": [r for r in done if not r["moe"]], "MoE": [r for r in done if r["moe"]]}
+    warnings = [f"{len(rows) - len(done):,} runs could not be simulated."] if len(done) < len(rows) else []
+    families = {"dense": [row for row in done if not row["moe"]], "MoE": [row for row in done if row["moe"]]}
     tiles = [_tile(name, some) for name, some in {"all": done, **families}.items() if some]
-    worst_first = sorted(done, key=lambda row: -abs(row["error"]))
-    table = Table(("run", "source", "measured", "predicted", "error"), list(map(_cells, worst_first)), 2)
-    note = (
-        f"The band is {BAND:.0%} either way. Above zero, the simulated step is longer than the measured one."
-    )
-    sections = (
-        [
-            Section("Step times", note, [_scatter(families), _by_source(families)], side_by_side=True),
-            Section("Runs, worst first", table=table),
-        ]
-        if done
-        else []
-    )
+    sections = [_charts(families), _worst_first(done)] if done else []
     return page("Predicted against measured", f"{len(done):,} training runs", sections, tiles, warnings)
+
+
+def _charts(families: dict[str, list[Row]]) -> Section:
+    note = f"The band is {BAND:.0%} either way. Above zero, the simulated step is too long."
+    return Section("Step times", note, [_scatter(families), _by_source(families)], side_by_side=True)
+
+
+def _worst_first(rows: list[Row]) -> Section:
+    cells = [_cells(row) for row in sorted(rows, key=lambda row: -abs(row["error"]))]
+    headers = ("run", "source", "measured", "predicted", "error")
+    return Section("Runs, worst first", table=Table(headers, cells, left=2))
 
 
 def _tile(name: str, rows: list[Row]) -> Tile:
@@ -46,12 +45,15 @@ def _cells(row: Row) -> tuple[str, ...]:
     return (str(row["id"]), str(row["source"]), *times, f"{row['error']:+.1%}")
 
 
-def _marks(families: dict[str, list[Row]], place: Any) -> list[Spec]:
+def _marks(families: dict[str, list[Row]], place: Callable[[Row], tuple[float, float]]) -> list[Spec]:
     traces = []
     for index, (name, rows) in enumerate(families.items()):
         if rows:
             x, y = zip(*map(place, rows), strict=True)
-            texts = hover((run, f"measured {m}, predicted {p}: {e}") for run, _, m, p, e in map(_cells, rows))
+            texts = hover(
+                (run, f"measured {measured}, predicted {predicted}: {error}")
+                for run, _, measured, predicted, error in map(_cells, rows)
+            )
             marker = palette.marker(index) | {"size": 7, "opacity": 0.65}
             traces.append({"x": x, "y": y, "name": name, "mode": "markers", "marker": marker} | texts)
     return traces

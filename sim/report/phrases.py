@@ -1,0 +1,74 @@
+"""The words for layouts, settings and kinds of time, alike on a terminal and on a page."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from string import ascii_uppercase
+
+from sim.analysis.result import Result
+from sim.report import numbers
+from sim.spec.scenario import Scenario
+from sim.study.rows import as_text
+
+MEMORY_PARTS = ("weights", "gradients", "optimizer", "activations", "buffers")
+MEANINGS = {
+    "compute": "forward and backward",
+    "recompute": "forward work done again",
+    "optimizer": "the update",
+    "host": "waiting for kernel launches",
+    "tp": "tensor-parallel transfers",
+    "cp": "context-parallel transfers",
+    "ep": "expert dispatch and combine",
+    "pp": "pipeline sends",
+    "dp": "gradient and parameter transfers",
+    "imbalance": "waiting for a slower peer",
+    "bubble": "waiting for another stage",
+}
+
+
+def largest_first(seconds: Mapping[str, float], step: float) -> list[tuple[str, float]]:
+    """The kinds of time that do not round to 0.0% of the step."""
+    ranked = sorted(seconds.items(), key=lambda item: -item[1])
+    return [(kind, time) for kind, time in ranked if time / step >= 0.0005]
+
+
+def describe_range(result: Result) -> str:
+    """Empty where there is no likely range."""
+    ends = " to ".join(map(numbers.seconds, result.likely_range_s or ()))
+    return f"likely {ends}" if ends else ""
+
+
+def describe_layout(scenario: Scenario) -> str:
+    layout, training = scenario.layout, scenario.training
+    degrees = [
+        f"{axis} {size}"
+        for axis in ("tp", "cp", "pp", "vpp", "ep", "etp")
+        if (size := getattr(layout, axis)) > 1
+    ]
+    schedule = [layout.schedule] if layout.pp > 1 else []
+    batches = f"{scenario.micro_batches} x {training.micro_batch} x {training.seq_len:,} tokens"
+    parts = [*degrees, f"dp {scenario.dp}", f"ZeRO-{layout.zero}", *schedule, training.precision, batches]
+    return f"{scenario.cluster.devices:,} x {scenario.cluster.device.name}: {', '.join(parts)}"
+
+
+def yes_or_no(truth: bool) -> str:
+    return "yes" if truth else "no"
+
+
+def letters(count: int) -> list[str]:
+    """Short names for that many scenarios: A to Z, then AA to ZZ and so on."""
+    return [ascii_uppercase[index % 26] * (1 + index // 26) for index in range(count)]
+
+
+def value_text(value: object) -> str:
+    """A setting's value, without quotes."""
+    return value if isinstance(value, str) else json.dumps(value, default=str).replace('"', "")
+
+
+def settings_text(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{key.split('.', 1)[-1]} {value_text(value)}" for key, value in settings.items())
+
+
+def as_options(settings: Mapping[str, object]) -> str:
+    """Ready to paste into a shell."""
+    return " ".join(f"--set {shlex.quote(f'{key}={as_text(value)}')}" for key, value in settings.items())
