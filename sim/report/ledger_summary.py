@@ -19,7 +19,8 @@ def print_ledger(out: Console, result: Result, rows: list[Row]) -> None:
     out.print(f"{result.name}: {describe_layout(result.scenario)}\n")
     title = "One call on one device (for routed experts: the mean expert, rows as run)"
     out.print(table(_HEADERS, cells(_HEADERS, rows), len(LABELS), title))
-    out.print(f"The ridge is at {min(row['ridge'] for row in rows):,.0f} FLOP/B in 16 bits.\n")
+    ridge, bits = min(row["ridge"] for row in rows), 8 * result.scenario.training.element_bytes
+    out.print(f"The ridge is at {ridge:,.0f} FLOP/B in {bits} bits.\n")
     out.print(_families(rows))
     for title, totals in (("HBM", result.hbm_bytes), ("Network", result.network_bytes)):
         listed = ", ".join(f"{key} {numbers.scaled(size, 'B')}" for key, size in totals.items())
