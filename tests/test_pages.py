@@ -140,3 +140,13 @@ def test_a_notebook_gets_a_small_summary_with_no_script():
     assert NAME not in summary
     assert "<script" not in summary
     assert len(summary) < 20_000
+
+
+def test_the_validation_page_weighs_sources_alike_as_the_terminal_does():
+    errors = [("long", 0.1), ("long", 0.1), ("long", 0.1), ("short", -0.3)]
+    rows = [
+        {"id": "", "source": source, "moe": False, "measured_s": 1, "predicted_s": 1 + error, "error": error}
+        for source, error in errors
+    ]
+    page = pages.validate_page(rows)
+    assert "<strong>20.0%</strong>" in page and "bias -10.0%" in page  # over runs: 15% and 0%

@@ -12,8 +12,6 @@ Item = TypeVar("Item")
 
 
 def tracked(items: Sequence[Item]) -> Iterable[Item]:
-    return (
-        track(items, "Simulating", console=console(stderr=True), transient=True)
-        if sys.stderr.isatty()
-        else items
-    )
+    if not sys.stderr.isatty():
+        return items
+    return track(items, "Simulating", console=console(stderr=True), transient=True)

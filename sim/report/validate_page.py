@@ -1,14 +1,12 @@
 """Predicted against measured step times."""
 
-from collections.abc import Callable, Mapping, Sequence
-from statistics import fmean, median
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from sim.report import numbers, palette
 from sim.report.charts import Spec, axis, chart, hover, label_axis, log_axis
 from sim.report.document import Section, Table, Tile, page
+from sim.study.scoring import Row, mean_errors
 
-Row = Mapping[str, Any]
 BAND = 0.1
 
 
@@ -34,10 +32,9 @@ def _worst_first(rows: list[Row]) -> Section:
 
 
 def _tile(name: str, rows: list[Row]) -> Tile:
-    sizes = [abs(row["error"]) for row in rows]
-    bias = fmean(row["error"] for row in rows)
-    remark = f"{len(rows):,} runs; median {median(sizes):.1%}, worst {max(sizes):.1%}, bias {bias:+.1%}"
-    return Tile(f"Mean absolute error, {name}", numbers.percent(fmean(sizes)), remark)
+    means, worst = mean_errors(rows), max(abs(row["error"]) for row in rows)
+    remark = f"mean over sources of {len(rows):,} runs; bias {means['bias']:+.1%}, worst run {worst:.1%}"
+    return Tile(f"Mean absolute error, {name}", numbers.percent(means["mean_abs_error"]), remark)
 
 
 def _cells(row: Row) -> tuple[str, ...]:

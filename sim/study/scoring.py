@@ -16,29 +16,28 @@ def score(rows: Sequence[Row]) -> Row:
     and `oom` add their parts. A figure with nothing to go by is None.
     """
     timed = [row for row in rows if row.get("error") is not None]
-    sweeps = [_ranking(name, group) for name, group in _grouped(timed, "sweep").items() if name and group[1:]]
+    by_sweep = _grouped(timed, "sweep")
+    sweeps = [_ranking(name, group) for name, group in by_sweep.items() if name and len(group) > 1]
     large = [sweep for sweep in sweeps if sweep["layouts"] >= LARGE_SWEEP]
     return {
         "runs": len(rows),
         "failed": sum(row.get("predicted_s") is None for row in rows),
-        **_errors(timed),
-        "dense": _errors([row for row in timed if not row["moe"]]),
-        "moe": _errors([row for row in timed if row["moe"]]),
-        "sources": [
-            {"source": name, **_errors(group), "worst_error": max((row["error"] for row in group), key=abs)}
-            for name, group in _grouped(timed, "source").items()
-        ],
+        **mean_errors(timed),
+        "dense": mean_errors([row for row in timed if not row["moe"]]),
+        "moe": mean_errors([row for row in timed if row["moe"]]),
+        "sources": [_source(name, group) for name, group in _grouped(timed, "source").items()],
         "ranking": {
             "sweeps": len(large),
             **{key: _mean(sweep[key] for sweep in large) for key in ("pick_over_best", "rank_correlation")},
         },
         "sweeps": sweeps,
-        "memory": _errors([row for row in rows if row.get("memory_error") is not None], "memory_error"),
+        "memory": mean_errors([row for row in rows if row.get("memory_error") is not None], "memory_error"),
         "fits": _fit_calls([row for row in rows if row.get("fits") is not None]),
     }
 
 
-def _errors(rows: Sequence[Row], key: str = "error") -> Row:
+def mean_errors(rows: Sequence[Row], key: str = "error") -> Row:
+    """Each source counts once, however many rows it has."""
     sources = [[row[key] for row in group] for group in _grouped(rows, "source").values()]
     return {
         "compared": len(rows),
@@ -47,12 +46,17 @@ def _errors(rows: Sequence[Row], key: str = "error") -> Row:
     }
 
 
+def _source(name: str, rows: Sequence[Row]) -> Row:
+    return {"source": name, **mean_errors(rows), "worst_error": max((row["error"] for row in rows), key=abs)}
+
+
 def _ranking(name: str, rows: Sequence[Row]) -> Row:
     from scipy.stats import spearmanr
 
     measured, predicted = ([row[key] for row in rows] for key in ("measured_s", "predicted_s"))
     # Of layouts that we cannot tell apart, a user may take any.
-    picked = fmean(time for time, ours in zip(measured, predicted, strict=True) if ours == min(predicted))
+    fastest = min(predicted)
+    picked = fmean(time for time, ours in zip(measured, predicted, strict=True) if ours == fastest)
     varied = len(set(measured)) > 1 and len(set(predicted)) > 1
     return {
         "sweep": name,
