@@ -23,7 +23,7 @@ from core_cases import (
 
 import sim
 from sim.hardware.roofline import ideal_time
-from sim.workload.attention import kept_pairs
+from sim.workload.attention_core import kept_pairs
 from sim.workload.kernel import Gemm, Kernel
 from sim.workload.parameters import count_parameters, model_flops_per_token
 from sim.workload.stages import build_stages

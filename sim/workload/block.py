@@ -56,27 +56,31 @@ def assemble(name: str, spans: list[list[Operator]], redone: Iterable[str] = ())
         backward += (step for operator in reversed(span) for step in operator.backward)
     logits = sum(operator.saved for operator in operators if operator.name == "loss")
     everything, dropped = _saved(operators), _saved(again)
+    dense, routed = _dense_and_routed(operators)
     return Block(
         name,
         forward=tuple(step for operator in operators for step in operator.forward),
         backward=tuple(backward),
         saved=Bytes(everything.fixed - dropped.fixed - logits, everything.per_row - dropped.per_row),
         recomputed=dropped,
-        working=Bytes(
-            *(max((op.working for op in _of(operators, row)), default=0.0) for row in (False, True))
-        ),
+        working=Bytes(_most_working(dense), _most_working(routed)),
         logits=logits,
-        parameters=sum(operator.parameters for operator in _of(operators, False)),
-        expert_parameters=sum(operator.parameters for operator in _of(operators, True)),
+        parameters=sum(operator.parameters for operator in dense),
+        expert_parameters=sum(operator.parameters for operator in routed),
     )
 
 
-def _of(operators: list[Operator], per_expert: bool) -> list[Operator]:
-    return [operator for operator in operators if operator.per_expert == per_expert]
+def _dense_and_routed(operators: list[Operator]) -> tuple[list[Operator], list[Operator]]:
+    return [op for op in operators if not op.per_expert], [op for op in operators if op.per_expert]
 
 
 def _saved(operators: list[Operator]) -> Bytes:
-    return Bytes(*(sum(operator.saved for operator in _of(operators, row)) for row in (False, True)))
+    dense, routed = _dense_and_routed(operators)
+    return Bytes(sum(operator.saved for operator in dense), sum(operator.saved for operator in routed))
+
+
+def _most_working(operators: list[Operator]) -> float:
+    return max((operator.working for operator in operators), default=0.0)
 
 
 def _without_weight_gradients(kernels: tuple[Kernel, ...]) -> tuple[Kernel, ...]:

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from sim.workload.operator import Operator
-from sim.workload.primitives import Primitives
+from sim.workload.primitives import FP32, Primitives
 
-FP32 = 4
 LOSS_FLOPS = 6  # for each logit
 
 

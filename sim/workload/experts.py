@@ -1,6 +1,7 @@
 """A MoE block: router, dispatch, shared and routed experts, combine."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from sim.spec.model import Moe
 from sim.spec.scenario import Scenario
@@ -8,10 +9,16 @@ from sim.spec.training import DTYPE_BYTES
 from sim.workload.feed_forward import feed_forward
 from sim.workload.kernel import Kernel
 from sim.workload.operator import Collective, Group, HostSync, Operator, Pattern, Step, Traffic
-from sim.workload.primitives import Primitives
+from sim.workload.primitives import FP32, Primitives
 
-FP32 = 4
 FP8_BLOCK = 128  # elements that share one fp32 scale
+
+
+class _Leg(NamedTuple):
+    """A step of the rows' way to the experts, and the step that undoes it on the way back."""
+
+    outward: Operator
+    homeward: Operator
 
 
 def deduplicates(scenario: Scenario) -> bool:
@@ -28,13 +35,13 @@ def mixture(ops: Primitives, moe: Moe) -> list[Operator]:
     shared = []
     if moe.shared_hidden:
         width = moe.shared_hidden / scenario.layout.tp
-        shared = feed_forward(ops.within("shared_experts"), "shared", ops.tokens, width)
-        shared.append(
-            ops.elementwise("shared.add", "residual", scenario.local_tokens * scenario.model.hidden, (3, 3))
-        )
+        up, activation, down = feed_forward(ops.within("shared_experts"), "shared", ops.tokens, width)
+        first, last = [up, activation], [down]
         if scenario.overlaps("shared_expert") and not scenario.overlaps("ep"):
-            shared[:2], outward = _behind_exchange(shared[:2], outward)
-            shared[2:3], homeward = _behind_exchange(shared[2:3], homeward)
+            first, outward = _behind_exchange(first, outward)
+            last, homeward = _behind_exchange(last, homeward)
+        add = ops.elementwise("shared.add", "residual", scenario.local_tokens * scenario.model.hidden, (3, 3))
+        shared = [*first, *last, add]
     return [*_router(ops, moe), *shared, *outward, *experts, *homeward]
 
 
@@ -45,7 +52,7 @@ def _router(ops: Primitives, moe: Moe) -> list[Operator]:
         "router", "router", tokens, hidden, moe.experts, high_precision=True, saved=scores * FP32
     )
     # Scores, the choice of groups, top-k, counts, and the drop to a capacity each pass over the scores.
-    stages = 3 + 2 * bool(moe.groups) + 2 * bool(ops.scenario.routing.capacity_factor)
+    stages = 3 + (2 if moe.groups else 0) + (2 if ops.scenario.routing.capacity_factor else 0)
     choose = ops.sweep(
         "router.top_k", "router", 2 * scores * FP32, extra=2 * stages * scores * FP32, launches=2 * stages,
         vector_flops=scores * (8 + 2 * moe.top_k),
@@ -56,66 +63,65 @@ def _router(ops: Primitives, moe: Moe) -> list[Operator]:
 
 def _dispatcher(ops: Primitives, routed: Primitives, moe: Moe) -> tuple[list[Operator], list[Operator]]:
     """The operators before the experts, and those after them."""
-    scenario, layout, software = ops.scenario, ops.scenario.layout, ops.scenario.software
+    scenario, layout, dispatcher = ops.scenario, ops.scenario.layout, ops.scenario.software.dispatcher
     hidden, tokens = scenario.model.hidden, scenario.local_tokens
-    row = hidden * ops.element
-    dtype = software.dispatch_dtype or scenario.training.activation_dtype
-    sent_row = hidden * (DTYPE_BYTES[dtype] + (FP32 / FP8_BLOCK if dtype == "fp8" else 0))
-    static = scenario.routing.pad or software.cuda_graphs == "full"
-
-    def exchange(
-        name: str, group: Group, there: Pattern, back: Pattern, rows: float | None
-    ) -> list[Operator]:
-        """Towards the experts and back; each direction's backward pass is the other."""
-        if {"ep": layout.ep, "etp": layout.etp, "experts": layout.ep * layout.etp}[group] == 1:
-            return [ops.operator(name)] * 2
-        traffic: Traffic = "tp" if group == "etp" else "ep"
-        go, come = (
-            Collective(
-                f"{name}.{pattern}",
-                traffic,
-                pattern,
-                group,
-                size * (rows or 1),
-                rows is None,
-                graphable=static,
-            )
-            for pattern, size in ((there, sent_row), (back, row))
-        )
-        return [ops.operator(go.name, (go,), (come,)), ops.operator(come.name, (come,), (go,))]
-
-    def permutation(at: Primitives, name: str, elements: float, launches: float = 2) -> list[Operator]:
-        return [
-            at.elementwise(
-                f"moe.{prefix}{name}", "permute", elements, (1, 1), flops=1, launches=(launches, 1)
-            )
-            for prefix in ("", "un")
-        ]
-
-    def local_sort(name: str, passes: float) -> list[Operator]:
-        return permutation(routed, name, passes * hidden)
-
-    shards = exchange("experts", "etp", "all_gather", "reduce_scatter", None)
-    if software.dispatcher == "allgather":
+    if dispatcher == "allgather":
         everyone = tokens * layout.ep * layout.etp
-        pairs = [
-            exchange("moe", "experts", "all_gather", "reduce_scatter", everyone),
-            local_sort("permute", 2),
-        ]
-    elif deduplicates(scenario):
-        pairs = [exchange("moe", "ep", "dispatch", "combine", None), shards, local_sort("permute", 2)]
+        gather = _exchange(ops, "moe", "experts", ("all_gather", "reduce_scatter"), rows=everyone)
+        legs = [gather, _permutation(routed, "permute", 2 * hidden)]
     else:
-        pairs = [permutation(ops, "permute", tokens * (1 + moe.top_k) * hidden, launches=4)]
-        pairs += [exchange("moe", "ep", "dispatch", "combine", None), shards]
-        if scenario.local_experts > 1 and layout.ep * layout.etp > 1:
-            pairs.append(local_sort("sort", 2))  # rows arrive by sender, and experts want them by expert
+        legs = [
+            _exchange(ops, "moe", "ep", ("dispatch", "combine")),
+            _exchange(ops, "experts", "etp", ("all_gather", "reduce_scatter")),
+        ]
+        if deduplicates(scenario):
+            legs.append(_permutation(routed, "permute", 2 * hidden))
+        else:
+            legs.insert(0, _permutation(ops, "permute", tokens * (1 + moe.top_k) * hidden, launches=4))
+            if scenario.local_experts > 1 and layout.ep * layout.etp > 1:
+                # Rows arrive by sender, and experts want them by expert.
+                legs.append(_permutation(routed, "sort", 2 * hidden))
     # The host sizes the experts' launches from the token counts, unless shapes are static.
+    wait = () if _has_static_shapes(scenario) else (HostSync(),)
     arrival = routed.operator(
-        "moe.arrival", () if static else (HostSync(),), saved=hidden * ops.operand, working=2 * row
+        "moe.arrival", wait, saved=hidden * ops.operand, working=2 * hidden * ops.element
     )
-    outward = [pair[0] for pair in pairs]
-    outward.insert(0 if software.dispatcher == "hybridep" else 1, arrival)
-    return outward, [pair[1] for pair in reversed(pairs)]
+    outward = [leg.outward for leg in legs]
+    outward.insert(0 if dispatcher == "hybridep" else 1, arrival)
+    return outward, [leg.homeward for leg in reversed(legs)]
+
+
+def _has_static_shapes(scenario: Scenario) -> bool:
+    return scenario.routing.pad or scenario.software.cuda_graphs == "full"
+
+
+def _exchange(
+    ops: Primitives, name: str, group: Group, patterns: tuple[Pattern, Pattern], rows: int | None = None
+) -> _Leg:
+    """Each direction's backward pass is the other. Without `rows`, the sizes follow the expert loads."""
+    scenario, layout, hidden = ops.scenario, ops.scenario.layout, ops.scenario.model.hidden
+    if {"ep": layout.ep, "etp": layout.etp, "experts": layout.ep * layout.etp}[group] == 1:
+        return _Leg(ops.operator(name), ops.operator(name))
+    dtype = scenario.software.dispatch_dtype or scenario.training.activation_dtype
+    scales = FP32 / FP8_BLOCK if dtype == "fp8" else 0
+    traffic: Traffic = "tp" if group == "etp" else "ep"
+
+    def collective(pattern: Pattern, row_bytes: float) -> Collective:
+        size, static = row_bytes * (rows or 1), _has_static_shapes(scenario)
+        return Collective(
+            f"{name}.{pattern}", traffic, pattern, group, size, per_row=not rows, graphable=static
+        )
+
+    there = collective(patterns[0], hidden * (DTYPE_BYTES[dtype] + scales))
+    back = collective(patterns[1], hidden * ops.element)
+    return _Leg(ops.operator(there.name, (there,), (back,)), ops.operator(back.name, (back,), (there,)))
+
+
+def _permutation(ops: Primitives, name: str, elements: float, launches: float = 2) -> _Leg:
+    def one_way(way: str) -> Operator:
+        return ops.elementwise(f"moe.{way}", "permute", elements, (1, 1), flops=1, launches=(launches, 1))
+
+    return _Leg(one_way(name), one_way(f"un{name}"))
 
 
 def _behind_exchange(shared: list[Operator], path: list[Operator]) -> tuple[list[Operator], list[Operator]]:

@@ -42,17 +42,19 @@ class RankGrid:
         return self._cohort_of[self.groups[group][:, 0]]
 
     def _tie_together(self, ranks: Ranks) -> tuple[Ranks, Ranks]:
-        """[replica, member]: the ranks that collectives tie together within a layer."""
+        """[replica, member]: the ranks that collectives tie together within a layer; and their cohort."""
         ties = [self.groups[group] for group in self.groups if group in ("tp", "cp", "experts")]
-        lowest = np.arange(ranks[-1] + 1)
+        lowest = np.arange(ranks[-1] + 1)  # for each rank, the lowest that it is known to be tied to
         while True:
             before = lowest.copy()
             for members in ties:
                 lowest[members] = lowest[members].min(axis=1, keepdims=True)
             if (before == lowest).all():
                 break
-        leaders, lowest[ranks] = np.unique(lowest[ranks], return_inverse=True)
-        return ranks[np.argsort(lowest[ranks], kind="stable")].reshape(len(leaders), -1), lowest
+        leaders, numbers = np.unique(lowest[ranks], return_inverse=True)
+        cohort_of = np.zeros_like(lowest)
+        cohort_of[ranks] = numbers
+        return ranks[np.argsort(numbers, kind="stable")].reshape(len(leaders), -1), cohort_of
 
 
 def _grid(order: list[str], sizes: dict[str, int]) -> Ranks:

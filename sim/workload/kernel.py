@@ -56,10 +56,11 @@ class Kernel:
         if isinstance(shape, Gemm):
             m, k = (shape.m, rows) if self.weight_gradient else (rows, shape.k)
             shape = Gemm(m, shape.n, k, shape.dtype, shape.batch, shape.group)
+        weight_passes = rows > 0  # 1 or 0, for each expert: one without rows leaves its weights unread
         return replace(
             self,
-            bytes=self.bytes * rows + self.weight_bytes * (rows > 0),
-            extra_bytes=self.extra_bytes * rows + self.weight_extra_bytes * (rows > 0),
+            bytes=self.bytes * rows + self.weight_bytes * weight_passes,
+            extra_bytes=self.extra_bytes * rows + self.weight_extra_bytes * weight_passes,
             flops=self.flops * rows,
             vector_flops=self.vector_flops * rows,
             shape=shape,

@@ -7,7 +7,7 @@ from sim.spec.scenario import Scenario
 from sim.workload.block import Block, assemble
 from sim.workload.kernel import Kernel
 from sim.workload.operator import Operator
-from sim.workload.primitives import CAST_BYTES, Primitives
+from sim.workload.primitives import CAST_BYTES, FP32, Primitives
 
 UPDATE_FLOPS = 12  # for each parameter
 PARAMETERS_PER_LAUNCH = 20e6  # a multi-tensor kernel takes 320 chunks of 65,536
@@ -40,7 +40,8 @@ def update_kernels(scenario: Scenario, held: Held) -> tuple[Kernel, ...]:
     training, ops = scenario.training, Primitives(scenario)
     owned, gradient = held.after_sharding(scenario, 1), training.gradient_bytes
     launches = 1 + owned // PARAMETERS_PER_LAUNCH
-    weight = 8 if training.precision == "fp32" else training.element_bytes  # fp32 weights are read as well
+    # A 16-bit weight is only written, from its master copy; an fp32 one is read as well.
+    weight = 2 * FP32 if training.precision == "fp32" else training.element_bytes
     moved = owned * (gradient + 2 * training.optimizer_bytes + weight)
     # Besides the update: the gradient's norm, its scaling, the copy from the master, and clearing it.
     passes = {"clear": held.after_sharding(scenario, 2) * gradient}
@@ -50,7 +51,7 @@ def update_kernels(scenario: Scenario, held: Held) -> tuple[Kernel, ...]:
         passes["unscale"] = 2 * owned * gradient
     if training.precision == "fp8":
         passes["cast"] = held.total * CAST_BYTES
-    reread_master = 0 if training.precision == "fp32" else 4 * owned
+    reread_master = 0 if training.precision == "fp32" else FP32 * owned
     update = ops.sweep(
         "optimizer.update", "optimizer", moved, "optimizer", extra=reread_master,
         vector_flops=UPDATE_FLOPS * owned, launches=launches,

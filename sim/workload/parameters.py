@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from sim.spec.model import Model
-from sim.workload.attention import head_widths, kept_pairs
+from sim.workload.attention_core import head_widths, kept_pairs
+from sim.workload.primitives import norm_vectors
 
 
 class Parameters(NamedTuple):
@@ -14,11 +15,10 @@ class Parameters(NamedTuple):
 def count_parameters(model: Model) -> Parameters:
     """Without MTP layers; `active` includes the embedding."""
     tables = model.vocab * (1 if model.tied_embeddings else 2) + model.position_embeddings
-    shared = (tables + _norm_vectors(model)) * model.hidden + model.layers * _layer_vectors(model)
-    total, active = (
-        sum(_layer_matrices(model, layer, every_expert, biases=True) for layer in range(model.layers))
-        for every_expert in (True, False)
-    )
+    shared = (tables + norm_vectors(model)) * model.hidden + model.layers * _layer_vectors(model)
+    layers = range(model.layers)
+    total = sum(_layer_matrices(model, layer, every_expert=True, biases=True) for layer in layers)
+    active = sum(_layer_matrices(model, layer, every_expert=False, biases=True) for layer in layers)
     return Parameters(shared + total, shared + active)
 
 
@@ -33,8 +33,9 @@ def model_flops_per_token(model: Model, seq_len: int) -> float:
 
 def _layer_matrices(model: Model, layer: int, every_expert: bool, biases: bool) -> int:
     def ffn(width: int) -> int:
-        branches, bias = 2 if model.gated else 1, biases and model.ffn_bias
-        return (model.hidden + bias) * branches * width + (width + bias) * model.hidden if width else 0
+        branches = 2 if model.gated else 1
+        weights = (branches + 1) * model.hidden * width
+        return weights + branches * width + model.hidden if width and biases and model.ffn_bias else weights
 
     moe = model.moe
     if not (moe and model.is_moe(layer)):
@@ -53,15 +54,13 @@ def _attention_matrices(model: Model) -> int:
     return queries + latent + mla.kv_lora_rank * model.heads * (mla.qk_nope_head_dim + v_dim) + output
 
 
-def _norm_vectors(model: Model) -> int:
-    return 2 if model.norm == "layer" else 1
-
-
 def _layer_vectors(model: Model) -> int:
+    """Its norms, and its attention's biases."""
+    normed = model.norms_per_layer * model.hidden
+    biases = model.hidden if model.output_bias else 0
     if model.mla:
-        inner, biases = (model.mla.q_lora_rank or 0) + model.mla.kv_lora_rank, 0
+        normed += (model.mla.q_lora_rank or 0) + model.mla.kv_lora_rank
     else:
-        inner = 2 * model.head_dim * model.qk_norm
-        biases = model.qkv_bias * (model.heads + 2 * model.kv_heads) * model.head_dim
-    norms = _norm_vectors(model) * (model.norms_per_layer * model.hidden + inner)
-    return norms + biases + model.output_bias * model.hidden
+        normed += 2 * model.head_dim if model.qk_norm else 0
+        biases += (model.heads + 2 * model.kv_heads) * model.head_dim if model.qkv_bias else 0
+    return norm_vectors(model) * normed + biases

@@ -1,8 +1,9 @@
 """The operators that every layer is built from: matrix products and passes over memory."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from sim.spec.model import Model
 from sim.spec.scenario import Scenario
 from sim.spec.training import DTYPE_BYTES
 from sim.workload.kernel import Gemm, Kernel, Phase
@@ -22,6 +23,22 @@ UNFUSED = {
     "optimizer": (3.0, 8),
 }
 CAST_BYTES = 4  # read 16 bits, write 8 bits and their transpose
+FP32 = DTYPE_BYTES["fp32"]
+
+_Passes = tuple[tuple[Step, ...], tuple[Step, ...]]  # forward and backward
+
+
+class _Products(NamedTuple):
+    """The kernels of a linear layer."""
+
+    forward: Kernel
+    dgrad: Kernel
+    wgrad: tuple[Kernel, ...]
+
+
+def norm_vectors(model: Model) -> int:
+    """A scale and, in a LayerNorm, a shift."""
+    return 2 if model.norm == "layer" else 1
 
 
 @dataclass(frozen=True)
@@ -78,14 +95,12 @@ class Primitives:
             name,
             family,
             moved,
-            0.0,
-            vector_flops,
-            extra,
-            None,
-            launches,
-            phase,
-            self.per_expert,
-            self._static,
+            vector_flops=vector_flops,
+            extra_bytes=extra,
+            launches=launches,
+            phase=phase,
+            per_expert=self.per_expert,
+            graphable=self._static,
         )
 
     def elementwise(
@@ -111,7 +126,6 @@ class Primitives:
 
     def norm(self, name: str, rows: float, width: int, kept_bytes: float) -> Operator:
         """`kept_bytes`: for each element of its output, by the operators that read it."""
-        vectors = 2 if self.scenario.model.norm == "layer" else 1
         elements = rows * width
         return self.elementwise(
             name,
@@ -120,7 +134,7 @@ class Primitives:
             (2, 3),
             launches=(1, 2),
             saved=elements * kept_bytes,
-            parameters=vectors * width,
+            parameters=norm_vectors(self.scenario.model) * width,
         )
 
     def linear(
@@ -139,15 +153,17 @@ class Primitives:
         """[rows, inputs] x [inputs, outputs] in this rank's sizes; `split` adds TP's collectives."""
         training = self.scenario.training
         dtype = training.activation_dtype if high_precision else training.precision
-        forward = self._product(name, family, rows, inputs, outputs, dtype, "forward")
-        dgrad = self._product(f"{name}.dgrad", family, rows, outputs, inputs, dtype, "backward")
-        wgrad = self._weight_gradient(f"{name}.wgrad", family, rows, inputs, outputs, dtype)
-        ahead: tuple[Step, ...] = (forward,)
-        back: tuple[Step, ...] = (dgrad, *wgrad)
+        products = _Products(
+            self._product(name, family, rows, inputs, outputs, dtype, "forward"),
+            self._product(f"{name}.dgrad", family, rows, outputs, inputs, dtype, "backward"),
+            self._weight_gradient(f"{name}.wgrad", family, rows, inputs, outputs, dtype),
+        )
         if split == "column":
-            ahead, back = self._column_parallel(name, forward, dgrad, wgrad, rows * inputs, dtype)
+            ahead, back = self._column_parallel(name, products, rows * inputs, dtype)
         elif split == "row":
-            ahead, back = self._row_parallel(name, forward, dgrad, wgrad, rows * outputs, dtype)
+            ahead, back = self._row_parallel(name, products, rows * outputs, dtype)
+        else:
+            ahead, back = (products.forward,), (products.dgrad, *products.wgrad)
         if dtype == "fp8":
             shards = self.scenario.layout.sequence_shards  # a gathered tensor is cast before it travels
             cast_in = rows * inputs * CAST_BYTES / (shards if split == "column" else 1)
@@ -155,7 +171,7 @@ class Primitives:
             ahead = (self.sweep(f"{name}.cast", "cast", 0.0, extra=cast_in), *ahead)
             back = (self.sweep(f"{name}.cast", "cast", 0.0, "backward", extra=cast_out), *back)
         working = rows * (inputs + outputs) * self.element
-        parameters = (inputs + bias) * outputs
+        parameters = (inputs + 1 if bias else inputs) * outputs
         return self.operator(name, ahead, back, saved=saved, working=working, parameters=parameters)
 
     def tp_collective(
@@ -163,56 +179,43 @@ class Primitives:
         name: str,
         pattern: Pattern,
         size: float,
-        kernel: tuple[Kernel, ...] = (),
+        kernels: tuple[Kernel, ...] = (),
         *,
-        whole: bool = False,
+        independent: bool = False,
     ) -> tuple[Step, ...]:
-        """A TP collective with the kernels that it feeds, or is fed by, or (`whole`) does not depend on."""
+        """A TP collective with the kernels that it feeds, or is fed by, or is `independent` of."""
         scenario, tp = self.scenario, self.scenario.layout.tp
         if tp == 1:
-            return kernel
-        name = f"{name}.{pattern}"
-        if kernel and (scenario.overlaps("tp") or (whole and scenario.software.async_tp_gradient)):
+            return kernels
+        collective = Collective(f"{name}.{pattern}", "tp", pattern, "tp", size)
+        if kernels and independent and (scenario.overlaps("tp") or scenario.software.async_tp_gradient):
+            return (replace(collective, beside=kernels),)
+        if kernels and scenario.overlaps("tp"):
             # A dependent product goes in tp slices, of which one has nothing to run beside.
-            beside = kernel if whole else tuple(_in_slices(each, tp) for each in kernel)
-            return (Collective(name, "tp", pattern, "tp", size, False, beside, 1 if whole else 1 - 1 / tp),)
-        alone = Collective(name, "tp", pattern, "tp", size)
-        return (alone, *kernel) if whole or pattern == "all_gather" else (*kernel, alone)
+            sliced = tuple(_in_slices(kernel, tp) for kernel in kernels)
+            return (replace(collective, beside=sliced, beside_share=1 - 1 / tp),)
+        return (collective, *kernels) if independent or pattern == "all_gather" else (*kernels, collective)
 
-    def _column_parallel(
-        self,
-        name: str,
-        forward: Kernel,
-        dgrad: Kernel,
-        wgrad: tuple[Kernel, ...],
-        elements: float,
-        dtype: str,
-    ) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
+    def _column_parallel(self, name: str, products: _Products, elements: float, dtype: str) -> _Passes:
+        forward, dgrad, wgrad = products
         reduced, gathered = elements * self.element, elements * DTYPE_BYTES[dtype]
         if not self.scenario.layout.sequence_parallel:
-            return (forward,), (dgrad, *self.tp_collective(name, "all_reduce", reduced, wgrad, whole=True))
+            summed = self.tp_collective(name, "all_reduce", reduced, wgrad, independent=True)
+            return (forward,), (dgrad, *summed)
         # Only this rank's slice of the input was kept, so the backward pass gathers it again.
-        return self.tp_collective(name, "all_gather", gathered, (forward,)), (
-            *self.tp_collective(name, "all_gather", gathered, (dgrad,), whole=True),
-            *self.tp_collective(name, "reduce_scatter", reduced, wgrad, whole=True),
+        backward = (
+            *self.tp_collective(name, "all_gather", gathered, (dgrad,), independent=True),
+            *self.tp_collective(name, "reduce_scatter", reduced, wgrad, independent=True),
         )
+        return self.tp_collective(name, "all_gather", gathered, (forward,)), backward
 
-    def _row_parallel(
-        self,
-        name: str,
-        forward: Kernel,
-        dgrad: Kernel,
-        wgrad: tuple[Kernel, ...],
-        elements: float,
-        dtype: str,
-    ) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
+    def _row_parallel(self, name: str, products: _Products, elements: float, dtype: str) -> _Passes:
+        forward, dgrad, wgrad = products
         reduced, gathered = elements * self.element, elements * DTYPE_BYTES[dtype]
         if not self.scenario.layout.sequence_parallel:
             return self.tp_collective(name, "all_reduce", reduced, (forward,)), (dgrad, *wgrad)
-        return self.tp_collective(name, "reduce_scatter", reduced, (forward,)), (
-            *self.tp_collective(name, "all_gather", gathered, (dgrad,)),
-            *wgrad,
-        )
+        backward = (*self.tp_collective(name, "all_gather", gathered, (dgrad,)), *wgrad)
+        return self.tp_collective(name, "reduce_scatter", reduced, (forward,)), backward
 
     @property
     def _static(self) -> bool:
@@ -225,9 +228,16 @@ class Primitives:
 
     def _gemm(self, name: str, family: str, shape: Gemm, row_bytes: float, phase: Phase) -> Kernel:
         launches = self.scenario.local_experts // self._group if self.per_expert else 1
-        flops = 2 * shape.m * shape.n * shape.k
         return Kernel(
-            name, family, row_bytes, flops, 0.0, 0.0, shape, launches, phase, self.per_expert, self._static
+            name,
+            family,
+            row_bytes,
+            flops=2 * shape.m * shape.n * shape.k,
+            shape=shape,
+            launches=launches,
+            phase=phase,
+            per_expert=self.per_expert,
+            graphable=self._static,
         )
 
     def _product(

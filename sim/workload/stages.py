@@ -1,5 +1,6 @@
 """The model as blocks, dealt out to pipeline stages."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate, pairwise
@@ -33,17 +34,7 @@ def build_stages(scenario: Scenario) -> list[Stage]:
     edges = [0, *accumulate(scenario.stage_layers)]
     stages = [[layer(index) for index in range(first, stop)] for first, stop in pairwise(edges)]
     stages[0].insert(0, Placed(assemble("embedding", [[embedding(ops)]])))
-    output = head(ops)
-    borrowed_head = assemble(
-        "head", [[op if op.name != "head" else replace(op, parameters=0.0) for op in output]]
-    )
-    apart = ends_apart(scenario)
-    for depth in range(model.mtp_layers):
-        own_table = apart and depth == 0 and not model.tied_embeddings
-        joined = assemble("mtp", [next_token_input(ops, own_table)])
-        stages[-1] += [Placed(joined), layer(model.layers + depth), Placed(borrowed_head)]
-    shares_table = model.tied_embeddings and not apart
-    stages[-1].append(Placed(borrowed_head if shares_table else assemble("head", [output])))
+    stages[-1] += _output_blocks(ops, layer)
     if scatters_sends(scenario):
         gather = ops.tp_collective("pipeline", "all_gather", boundary_bytes(scenario) * scenario.layout.tp)
         ahead = assemble("receive", [[ops.operator("receive", forward=gather)]])
@@ -52,6 +43,20 @@ def build_stages(scenario: Scenario) -> list[Stage]:
             earlier.append(Placed(back))
             later.insert(0, Placed(ahead))
     return [tuple(stage) for stage in stages]
+
+
+def _output_blocks(ops: Primitives, layer: Callable[[int], Placed]) -> list[Placed]:
+    """What follows the model's layers: each MTP layer with its pass through the head, then the head."""
+    model, apart, output = ops.scenario.model, ends_apart(ops.scenario), head(ops)
+    weightless = [replace(op, parameters=0.0) if op.name == "head" else op for op in output]
+    borrowed_head = assemble("head", [weightless])
+    blocks = []
+    for depth in range(model.mtp_layers):
+        own_table = apart and depth == 0 and not model.tied_embeddings
+        joined = assemble("mtp", [next_token_input(ops, own_table)])
+        blocks += [Placed(joined), layer(model.layers + depth), Placed(borrowed_head)]
+    shares_table = model.tied_embeddings and not apart
+    return [*blocks, Placed(borrowed_head if shares_table else assemble("head", [output]))]
 
 
 def scatters_sends(scenario: Scenario) -> bool:
@@ -105,24 +110,15 @@ def _checkpoint(ops: Primitives, stream: float) -> Operator:
 def _residual_branch(ops: Primitives, name: str, body: list[Operator], kept_bytes: int) -> list[Operator]:
     model, tokens = ops.scenario.model, ops.scenario.local_tokens
     elements = tokens * model.hidden
-    before = ops.within("layernorm").norm(f"{name}.norm", tokens, model.hidden, kept_bytes)
-    after = (
-        [ops.norm(f"{name}.post_norm", tokens, model.hidden, ops.element)]
-        if model.norms_per_layer == 4
-        else []
-    )
+    operators = [ops.within("layernorm").norm(f"{name}.norm", tokens, model.hidden, kept_bytes), *body]
+    if model.norms_per_layer == 4:
+        operators.append(ops.norm(f"{name}.post_norm", tokens, model.hidden, ops.element))
     if model.dropout:
-        mask = 1 / ops.element
-        after.append(
-            ops.elementwise(
-                f"{name}.residual",
-                "residual",
-                elements,
-                (3 + mask, 6 + mask),
-                launches=(1, 3),
-                saved=elements,
-            )
+        mask = 1 / ops.element  # of one byte
+        passes = (3 + mask, 6 + mask)
+        add = ops.elementwise(
+            f"{name}.residual", "residual", elements, passes, launches=(1, 3), saved=elements
         )
     else:
-        after.append(ops.elementwise(f"{name}.residual", "residual", elements, (3, 3), flops=1))
-    return [before, *body, *after]
+        add = ops.elementwise(f"{name}.residual", "residual", elements, (3, 3), flops=1)
+    return [*operators, add]
