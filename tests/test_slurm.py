@@ -1,7 +1,7 @@
 import pytest
 
 import sim
-from sim.formats.slurm import expand_hosts
+from sim.formats.host_lists import expand_hosts
 
 LEAVES = "SwitchName=a Nodes=n[01-04]\nSwitchName=b Nodes=n[05-06,09]\n"
 TREE = LEAVES + "SwitchName=top Switches=a,b\n"

@@ -17,6 +17,9 @@ from sim.spec.validation import validate
 
 Attributes = dict[str, Any]
 Node = int | str
+_NODE_LINK, _MARKUP = (".json", ".yaml", ".yml"), (".graphml", ".xml", ".gml")
+# What networkx's parsers raise on a faulty file.
+_DAMAGE = (nx.NetworkXError, ParseError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class _Link(Section):
@@ -37,9 +40,9 @@ class _Drawing:
 def read_graph(path: Path) -> "nx.Graph[Node]":
     """Devices are ints and switches strings. Edges have `bandwidth`, in each direction, and `latency`."""
     suffix = path.suffix.lower()
-    if suffix not in (".json", ".yaml", ".yml", ".graphml", ".xml", ".gml"):
+    if suffix not in _NODE_LINK + _MARKUP:
         raise ScenarioError(f"{path}: save the graph as node-link .json or .yaml, as .graphml or as .gml")
-    content = documents.read_mapping(path) if suffix in (".json", ".yaml", ".yml") else read_text(path)
+    content = documents.read_mapping(path) if suffix in _NODE_LINK else read_text(path)
     try:
         return _network(_node_link(content) if isinstance(content, dict) else _markup(content, suffix))
     except ScenarioError as error:
@@ -62,12 +65,12 @@ def _node_link(written: Attributes) -> _Drawing:
             raise ScenarioError(f"the node {node} needs an 'id' of its own")
         named[str(attributes["id"])] = attributes
     links = [_ends(edge, number) for number, edge in enumerate(edges, start=1)]
-    for end in (end for link in links for end in link[:2] if end not in named):
-        if nodes:
-            raise ScenarioError(
-                f"an edge ends at '{end}', which is not in 'nodes'; add it or correct the name"
-            )
-        named[end] = {}
+    unlisted = [end for source, target, _ in links for end in (source, target) if end not in named]
+    if nodes and unlisted:
+        raise ScenarioError(
+            f"an edge ends at '{unlisted[0]}', which is not in 'nodes'; add it or correct the name"
+        )
+    named |= {name: {} for name in unlisted}
     graph = document.get("graph")
     defaults = document | (_lower_keys(graph) if isinstance(graph, dict) else {})
     return _Drawing(named, links, defaults, document.get("directed") is True)
@@ -85,15 +88,7 @@ def _markup(text: str, suffix: str) -> _Drawing:
         raise ScenarioError("XML entities are not read; write their values out")
     try:
         graph = nx.parse_gml(text, label="id") if suffix == ".gml" else nx.parse_graphml(text.lstrip())
-    except (
-        nx.NetworkXError,
-        ParseError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+    except _DAMAGE as error:
         raise ScenarioError(f"not valid {'GML' if suffix == '.gml' else 'GraphML'}: {error}") from None
     names = {
         node: str(data.get("label", node) if suffix == ".gml" else node) for node, data in graph.nodes.items()
@@ -129,10 +124,8 @@ def _network(drawing: _Drawing) -> "nx.Graph[Node]":
     graph: nx.Graph[Node] = nx.DiGraph() if drawing.directed else nx.Graph()
     graph.add_nodes_from(identity.values())
     for source, target, attributes in drawing.edges:
-        link, ends = (
-            _link(source, target, drawing.defaults | attributes),
-            (identity[source], identity[target]),
-        )
+        link = _link(source, target, drawing.defaults | attributes)
+        ends = identity[source], identity[target]
         parallel = graph.get_edge_data(*ends, default={"bandwidth": 0.0, "latency": 0.0})
         bandwidth, latency = parallel["bandwidth"] + link.bandwidth, max(parallel["latency"], link.latency)
         graph.add_edge(*ends, bandwidth=bandwidth, latency=latency)

@@ -81,6 +81,7 @@ def model_from_config(document: Document, path: Path) -> Document:
     except ScenarioError as error:
         raise ScenarioError(f"{path}: {error}") from None
     name = path.parent.name if path.stem == "config" else path.stem
+    # Only `gated` is true by default, so any other key that is false, zero or absent can be left out.
     return {"name": name} | {key: value for key, value in model.items() if value or key == "gated"}
 
 
@@ -95,8 +96,9 @@ def _text_config(document: Document) -> Document:
 def _family_name(written: Document) -> str:
     """By model_type or, without one, by class name."""
     classes = re.findall(r"(\w+?)(?:For|LMHead)", str(written.get("architectures")))
-    by_class = {name.replace("_", ""): name for name in FAMILIES}.get("".join(classes[:1]).lower())
-    kind = str(written.get("model_type") or by_class or "".join(classes[:1])).lower()
+    class_name = classes[0].lower() if classes else ""
+    by_class = {name.replace("_", ""): name for name in FAMILIES}
+    kind = str(written.get("model_type") or by_class.get(class_name, class_name)).lower()
     for pattern, feature in _UNMODELLED_KEYS.items():
         if found := [key for key, value in written.items() if value and re.match(pattern, str(key))]:
             raise ScenarioError(f"'{kind}' has {feature} ({found[0]}), which stepsim does not model")
@@ -148,12 +150,13 @@ def _check_layer_lists(config: _Config) -> None:
 
 
 def _attention(config: _Config, family: Family) -> Document:
+    biases = family.biased if config.attention_bias else ()
     return {
         "kv_heads": config.num_key_value_heads,
         "head_dim": config.head_dim or config.hidden_size // config.num_attention_heads,
         "qk_norm": config.use_qk_norm,
         "qkv_bias": config.qkv_bias,
-    } | dict.fromkeys(family.biased if config.attention_bias else (), True)
+    } | dict.fromkeys(biases, True)
 
 
 def _moe(config: _Config) -> Document | None:
@@ -188,7 +191,7 @@ def _window(config: _Config, name: str) -> Document | None:
     is_windowed = [_is_windowed(config, name, layer) for layer in range(config.num_hidden_layers)]
     if "chunks" in reads and config.attention_chunk_size:
         window = window_section(config.attention_chunk_size, is_windowed)
-        return window and window | {"chunked": True}
+        return window | {"chunked": True} if window else None
     if "window" in reads and config.use_sliding_window and config.sliding_window:
         return window_section(config.sliding_window, is_windowed)
     return None

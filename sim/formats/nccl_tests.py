@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +23,8 @@ _ROW = re.compile(
     rf"{_NUMBER}\s+(\d{{1,9}}\.\d+)\s+(\d{{1,9}}\.\d+)(?!\S)"
 )
 _RANK = re.compile(
-    r"Rank\s+(\d{1,9})\s+(?:Group\s+(\d+)\s+)?Pid\s+\d+\s+on\s+(\S+)\s+device\s+\d+\s+\[\S*\]\s*(.*)"
+    r"Rank\s+(?P<rank>\d{1,9})\s+(?:Group\s+(?P<group>\d+)\s+)?Pid\s+\d+\s+on\s+(?P<host>\S+)\s+"
+    r"device\s+\d+\s+\[\S*\]\s*(?P<device>.*)"
 )
 _ELEMENT_BYTES = {"double": 8, "float": 4, "half": 2, "bfloat16": 2, "int32": 4, "int8": 1, "uint8": 1}
 
@@ -58,13 +58,12 @@ def read_nccl_tests(path: Path) -> CollectiveLog:
 
 def _log(text: str, name: str) -> CollectiveLog:
     lines = text.split("\n")
-    rows = [
-        row for line in lines if (match := _ROW.search(line)) and (row := _row(match)).size and row.seconds
-    ]
+    parsed = [_row(match) for line in lines if (match := _ROW.search(line))]
+    rows = [row for row in parsed if row.size and row.seconds]
     if not rows:
         raise ValueError("no rows of size, count, type, time, algbw and busbw; give nccl-tests' own output")
-    listed = {int(match[1]): match for line in lines if (match := _RANK.search(line))}
-    if any(int(match[2] or 0) for match in listed.values()):
+    listed = {int(match["rank"]): match for line in lines if (match := _RANK.search(line))}
+    if any(int(match["group"] or 0) for match in listed.values()):
         raise ValueError("the ranks are split into groups; run without NCCL_TESTS_SPLIT")
     fastest = max(rows, key=lambda row: row.algbw)
     stated = _stated_collective(text, name)
@@ -77,23 +76,28 @@ def _log(text: str, name: str) -> CollectiveLog:
             raise ValueError(
                 f"{found} do not fit {collective} on {ranks} ranks; keep one whole test in a file"
             )
-    hosts = Counter(match[3] for match in listed.values())
+    hosts = {match["host"] for match in listed.values()}
     nodes = len(hosts) if len(listed) == ranks else _number_in(name, "nodes?")
-    device = next((match[4].strip() or None for match in listed.values()), None)
+    device = next((match["device"].strip() or None for match in listed.values()), None)
     return CollectiveLog(collective, ranks, nodes, device, tuple((row.size, row.seconds) for row in rows))
 
 
 def _row(match: re.Match[str]) -> _Row:
-    size, elements = int(match[1]), int(match[2]) * _ELEMENT_BYTES.get(match[3], 0)
-    shards = size // elements if elements else 0
+    size, count, dtype, reduction, _root, microseconds, algbw, busbw = match.groups()
+    counted_bytes = int(count) * _ELEMENT_BYTES.get(dtype, 0)
     return _Row(
-        size, shards, match[4] not in (None, "none"), float(match[6]) * 1e-6, float(match[7]), float(match[8])
+        size=int(size),
+        shards=int(size) // counted_bytes if counted_bytes else 0,
+        reduces=reduction not in (None, "none"),
+        seconds=float(microseconds) * 1e-6,
+        algbw=float(algbw),
+        busbw=float(busbw),
     )
 
 
 def _number_in(name: str, unit: str) -> int | None:
     match = re.search(rf"(?<![a-z\d])(\d{{1,9}})[-_ ]?(?:{unit})", name.lower())
-    return int(match[1]) or None if match else None
+    return int(match[1]) if match and int(match[1]) else None
 
 
 def _stated_collective(text: str, name: str) -> str | None:

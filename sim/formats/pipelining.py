@@ -9,8 +9,8 @@ from sim.spec.errors import ScenarioError
 
 _ACTION = r"(\d{1,9})([FBIW])(\d{1,9})"
 _COMPUTE = re.compile(rf"{_ACTION}|\({_ACTION};{_ACTION}\)OVERLAP_F_B|{_ACTION}&{_ACTION}")
-_IMPLIED = re.compile(r"\d+(?:(?:SEND|RECV)_[FB]\d+|UNSHARD|RESHARD|REDUCE_GRAD)")
-_LABEL = re.compile(r"RANK\d+:?")
+# Transfers, which the simulator places itself, and a row's label.
+_PASSED_OVER = re.compile(r"\d+(?:(?:SEND|RECV)_[FB]\d+|UNSHARD|RESHARD|REDUCE_GRAD)|RANK\d+:?")
 
 
 def read_order(path: Path) -> tuple[tuple[str, ...], ...]:
@@ -20,9 +20,7 @@ def read_order(path: Path) -> tuple[tuple[str, ...], ...]:
         if line.lstrip().startswith("#"):
             continue
         try:
-            cells = [
-                cell for cell in _cells(line) if not (_IMPLIED.fullmatch(cell) or _LABEL.fullmatch(cell))
-            ]
+            cells = [cell for cell in _cells(line) if not _PASSED_OVER.fullmatch(cell)]
             if cells and (rows or any(map(_COMPUTE.fullmatch, cells))):  # else a title or a header
                 rows.append(tuple(map(_normalise, cells)))
         except (ValueError, csv.Error) as error:
@@ -39,14 +37,10 @@ def _cells(line: str) -> list[str]:
 
 
 def _normalise(cell: str) -> str:
-    match = _COMPUTE.fullmatch(cell)
-    if not match:
+    if not _COMPUTE.fullmatch(cell):
         example = "stage, F, B, I or W, and micro-batch, as in 0F3 or (0F3;7B1)OVERLAP_F_B"
         raise ValueError(f"'{cell[:40]}' is no action; a cell holds {example}")
-    parts = [part for part in match.groups() if part]
-    actions = sorted(
-        zip(parts[::3], parts[1::3], parts[2::3], strict=True), key=lambda action: action[1] != "F"
-    )
+    actions = sorted(re.findall(_ACTION, cell), key=lambda action: action[1] != "F")  # the forward first
     if len(actions) == 2 and actions[0][1] + actions[1][1] not in ("FB", "FI"):
         raise ValueError(f"'{cell}' must pair one forward with one backward")
     return "&".join(f"{int(stage)}{kind}{int(batch)}" for stage, kind, batch in actions)

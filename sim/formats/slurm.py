@@ -9,12 +9,12 @@ from pathlib import Path
 
 import networkx as nx
 
+from sim.formats.host_lists import MOST_NAMES, expand_hosts
 from sim.formats.plain_text import read_text
 from sim.spec.cluster import Cluster
 from sim.spec.errors import ScenarioError, suggestion
 from sim.spec.resolve import Document
 
-MOST_NAMES = 2**20
 _KEYS = ("switchname", "switches", "nodes", "linkspeed", "blockname", "blocksizes")
 
 
@@ -33,23 +33,19 @@ def fabric_shape(path: Path, cluster: Cluster) -> Document:
         topology, needed = _parse(text), math.ceil(cluster.devices / per_node)
         counts = _node_counts(topology)
         if sum(counts.values()) < needed:
-            raise ValueError(f"it has {sum(counts.values())} nodes, but {_need(cluster)}")
+            raise ValueError(
+                f"it has {sum(counts.values())} nodes, but {cluster.devices} devices at {per_node} a node "
+                f"need {needed}; lower cluster.devices or set cluster.devices_per_node"
+            )
         if topology.is_block and per_node < domain:
             shape = {"scale_up": {"size": _nodes_per_block(counts, needed) * per_node}}
+        elif topology.is_block:
+            shape = {"scale_out": _tiers(_block_pods(topology, counts), counts, per_node, domain)}
         else:
-            pods = (
-                _block_pods(topology, counts) if topology.is_block else _tree_pods(topology, counts, needed)
-            )
-            shape = {"scale_out": _tiers(pods, counts, per_node, domain)}
+            shape = {"scale_out": _tiers(_tree_pods(topology, counts, needed), counts, per_node, domain)}
     except ValueError as error:
         raise ScenarioError(f"{path}: {error}") from None
     return shape | {"devices_per_node": per_node}
-
-
-def _need(cluster: Cluster) -> str:
-    per_node = cluster.node_devices
-    need = f"{cluster.devices} devices at {per_node} a node need {math.ceil(cluster.devices / per_node)}"
-    return f"{need}; lower cluster.devices or set cluster.devices_per_node"
 
 
 def _node_counts(topology: _Topology) -> dict[str, int]:
@@ -82,14 +78,11 @@ def _block_pods(topology: _Topology, counts: dict[str, int]) -> list[list[str]]:
 def _tree_pods(topology: _Topology, counts: dict[str, int], needed: int) -> list[list[str]]:
     """The leaves of the first fabric that holds the job, grouped by the switches just above them."""
     uplinks = [(parent, child) for parent, children in topology.children.items() for child in children]
-    if unknown := [
-        child for _, child in uplinks if child not in topology.nodes and child not in topology.children
-    ]:
+    defined = topology.nodes.keys() | topology.children.keys()
+    if unknown := [child for _, child in uplinks if child not in defined]:
         raise ValueError(f"switch {unknown[0]} has no line; add SwitchName={unknown[0]} or correct the name")
-    if not nx.is_directed_acyclic_graph(nx.DiGraph(uplinks)):
-        raise ValueError(
-            f"switch {nx.find_cycle(nx.DiGraph(uplinks))[0][0]} lies below itself; break the loop"
-        )
+    if not nx.is_directed_acyclic_graph(tree := nx.DiGraph(uplinks)):
+        raise ValueError(f"switch {nx.find_cycle(tree)[0][0]} lies below itself; break the loop")
     fabrics = _joined(list(counts), uplinks)
     sizes = [sum(counts[leaf] for leaf in leaves) for leaves in fabrics]
     for leaves, size in zip(fabrics, sizes, strict=True):
@@ -133,7 +126,9 @@ def _one_or_each(counts: list[int]) -> int | list[int]:
 def _parse(text: str) -> _Topology:
     nodes: dict[str, list[str]] = {}
     children: dict[str, list[str]] = {}
-    kinds, block_sizes, room = set[str](), list[int](), MOST_NAMES
+    kinds: set[str] = set()
+    block_sizes: list[int] = []
+    room = MOST_NAMES
     for number, line in _lines(text):
         try:
             keys = _keys(line)
@@ -147,7 +142,10 @@ def _parse(text: str) -> _Topology:
             members = expand_hosts(keys.get("nodes", keys.get("switches", "")), room)
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
-        (children if "switches" in keys else nodes)[name] = members
+        if "switches" in keys:
+            children[name] = members
+        else:
+            nodes[name] = members
         kinds |= keys.keys() & {"switchname", "blockname"}
         room -= len(members)
     if len(kinds) != 1:
@@ -156,6 +154,7 @@ def _parse(text: str) -> _Topology:
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Without comments, and joined where they end in a backslash."""
     held: list[str] = []
     for number, written in enumerate([*text.split("\n"), ""], start=1):
         line = written.partition("#")[0].strip()
@@ -193,31 +192,3 @@ def _block_sizes(text: str) -> list[int]:
     if 0 in sizes or any(larger % smaller for smaller, larger in itertools.pairwise(sizes)):
         raise ValueError(f"BlockSizes={text[:40]} must list counts, each a multiple of the one before")
     return sizes
-
-
-def expand_hosts(text: str, most: int = MOST_NAMES) -> list[str]:
-    """The names of a host list such as gpu[01-08,12],login; counted before they are written out."""
-    if not re.fullmatch(r"(?:[^\[\]]|\[\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*\])*", text):
-        raise ValueError(f"'{text[:40]}' is no host list; write as in gpu[01-08,12]")
-    names: list[str] = []
-    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
-        parts = re.split(r"[\[\]]", pattern)  # text and ranges in turn
-        ranges = [_ranges(part) for part in parts[1::2]]
-        count = math.prod(sum(numbers.stop - numbers.start for numbers, _ in each) for each in ranges)
-        if len(names) + count > most:
-            raise ValueError(f"more names than the limit of {MOST_NAMES:,}")
-        choices = [[part] for part in parts]
-        choices[1::2] = [[str(n).zfill(width) for numbers, width in each for n in numbers] for each in ranges]
-        names += map("".join, itertools.product(*choices))
-    return names
-
-
-def _ranges(text: str) -> list[tuple[range, int]]:
-    """Each with the width that its numbers are padded to."""
-    ranges = []
-    for span in text.split(","):
-        first, _, last = span.partition("-")
-        if int(last or first) < int(first):
-            raise ValueError(f"the range [{span}] runs backwards; write [{last}-{first}]")
-        ranges.append((range(int(first), int(last or first) + 1), len(first)))
-    return ranges

@@ -21,7 +21,7 @@ def negate(truth: Truth) -> Truth:
 
 def holds(test: Node, words: Words) -> Truth:
     written = adjacent(list(_operands(test.children[1:-1])))
-    return _either([unknowns.without_unset(words.text(*word)) for word in written], words)
+    return _compound([unknowns.without_unset(words.text(*word)) for word in written], words)
 
 
 def _operands(nodes: list[Node]) -> Iterator[Node]:
@@ -44,12 +44,20 @@ def _split(tokens: list[str], separators: tuple[str, str]) -> list[list[str]]:
 
 
 def _any(truths: list[Truth]) -> Truth:
-    return any(truths) or (None if None in truths else False)
+    if True in truths:
+        return True
+    return None if None in truths else False
 
 
-def _either(tokens: list[str], words: Words) -> Truth:
+def _all(truths: list[Truth]) -> Truth:
+    if False in truths:
+        return False
+    return None if None in truths else True
+
+
+def _compound(tokens: list[str], words: Words) -> Truth:
     choices = [_split(choice, ("&&", "-a")) for choice in _split(tokens, ("||", "-o"))]
-    return _any([negate(_any([negate(_simple(part, words)) for part in parts])) for parts in choices])
+    return _any([_all([_simple(part, words) for part in parts]) for parts in choices])
 
 
 def _simple(tokens: list[str], words: Words) -> Truth:

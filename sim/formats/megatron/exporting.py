@@ -17,6 +17,7 @@ from sim.spec.scenario import Scenario
 # By name without the dashes. True is a switch; None and False are left out.
 FlagValues = dict[str, object]
 
+_CUDA_GRAPHS = {"partial": "transformer_engine", "full": "full_iteration"}
 _FORCED_BALANCE = (
     "routing.load is balanced, so the flags force it with --moe-router-force-load-balancing. "
     "That is for benchmarks only: remove it before training a model."
@@ -46,7 +47,10 @@ def export_megatron(scenario: Scenario) -> Exported:
 
 
 def _tokens(name: str, value: object) -> list[str]:
-    return [f"--{name}", *map(str, () if value is True else value if isinstance(value, tuple) else (value,))]
+    if value is True:
+        return [f"--{name}"]
+    values = value if isinstance(value, tuple) else (value,)
+    return [f"--{name}", *map(str, values)]
 
 
 def _script(scenario: Scenario, flags: list[list[str]], remarks: list[str]) -> str:
@@ -62,14 +66,14 @@ def _script(scenario: Scenario, flags: list[list[str]], remarks: list[str]) -> s
 def _settings(scenario: Scenario) -> Document:
     """What changes the step time but is no matter of Megatron's: the network, the load and the seed."""
     written = scenario.inputs.document.get("cluster", {})
-    cluster = [
-        key for key in written if key not in ("name", "device", "devices") and written[key] is not None
-    ]
-    settings = {f"cluster.{key}": written[key] for key in cluster}
-    if scenario.model.moe and (
-        scenario.routing.load not in ("balanced", "typical") or scenario.routing.drift
-    ):
-        settings["routing"] = scenario.routing.model_dump(
+    settings = {
+        f"cluster.{key}": value
+        for key, value in written.items()
+        if key not in ("name", "device", "devices") and value is not None
+    }
+    routing = scenario.routing
+    if scenario.model.moe and (routing.load not in ("balanced", "typical") or routing.drift):
+        settings["routing"] = routing.model_dump(
             mode="json", include={"load", "drift", *LOAD_OF_KEY}, exclude_none=True
         )
     return settings | ({"seed": scenario.seed} if scenario.seed else {})
@@ -78,6 +82,7 @@ def _settings(scenario: Scenario) -> Document:
 def _model(scenario: Scenario) -> FlagValues:
     model, tp = scenario.model, scenario.layout.tp
     positions = "learned_absolute" if model.position_embeddings else "rope" if model.rotary else "none"
+    dropout = 0.1 if model.dropout else 0.0
     return {
         "num-layers": model.layers,
         "hidden-size": model.hidden,
@@ -91,8 +96,8 @@ def _model(scenario: Scenario) -> FlagValues:
         "untie-embeddings-and-output-weights": not model.tied_embeddings,
         "position-embedding-type": positions,
         "max-position-embeddings": model.position_embeddings or scenario.training.seq_len,
-        "hidden-dropout": 0.1 * model.dropout,
-        "attention-dropout": 0.1 * model.dropout,
+        "hidden-dropout": dropout,
+        "attention-dropout": dropout,
         "vocab-size": model.vocab,
         "make-vocab-size-divisible-by": math.gcd(128, model.vocab // tp) if model.vocab % tp == 0 else None,
         "padded-vocab-size": model.vocab if model.vocab % tp else None,
@@ -119,6 +124,7 @@ def _attention(scenario: Scenario) -> FlagValues:
 def _layout(scenario: Scenario) -> FlagValues:
     layout, stages = scenario.layout, scenario.stage_layers
     even, vpp = len(set(stages)) == 1, len(stages) // layout.pp
+    fsdp = layout.zero > 1
     return {
         "tensor-model-parallel-size": layout.tp,
         "pipeline-model-parallel-size": layout.pp,
@@ -130,8 +136,8 @@ def _layout(scenario: Scenario) -> FlagValues:
         "sequence-parallel": layout.sequence_parallel,
         "use-tp-pp-dp-mapping": layout.order == job_keys.PP_BEFORE_DP,
         "use-distributed-optimizer": layout.zero > 0,
-        "use-megatron-fsdp": layout.zero > 1,
-        "data-parallel-sharding-strategy": layout.zero > 1 and _flag_value(job_keys.ZERO_STAGES, layout.zero),
+        "use-megatron-fsdp": fsdp,
+        "data-parallel-sharding-strategy": _flag_value(job_keys.ZERO_STAGES, layout.zero) if fsdp else None,
         "distribute-saved-activations": layout.partition_activations,
     }
 
@@ -142,15 +148,17 @@ def _flag_value(meanings: dict[str, str] | dict[str, int], meaning: object) -> s
 
 def _training(scenario: Scenario) -> FlagValues:
     training = scenario.training
-    moments = training.optimizer != "adamw" and _flag_value(job_keys.MOMENT_DTYPES, training.optimizer)
+    moments = (
+        None if training.optimizer == "adamw" else _flag_value(job_keys.MOMENT_DTYPES, training.optimizer)
+    )
     full, modules = training.recompute == "full", training.recomputed_modules
     return {
         "seq-length": training.seq_len,
         "micro-batch-size": training.micro_batch,
         "global-batch-size": training.global_batch,
-        "train-iters": training.tokens and -(-training.tokens // scenario.tokens_per_step),
+        "train-iters": math.ceil(training.tokens / scenario.tokens_per_step) if training.tokens else None,
         training.activation_dtype: training.precision != "fp32",
-        "fp8-format": training.precision == "fp8" and "hybrid",
+        "fp8-format": "hybrid" if training.precision == "fp8" else None,
         "grad-reduce-in-bf16": training.activation_dtype == training.grad_dtype == "bf16",
         "accumulate-allreduce-grads-in-fp32": training.precision == "fp16" and training.grad_dtype == "fp32",
         "optimizer": "sgd" if training.optimizer == "sgd-momentum" else "adam",
@@ -158,8 +166,8 @@ def _training(scenario: Scenario) -> FlagValues:
         "exp-avg-dtype": moments,
         "exp-avg-sq-dtype": moments,
         "recompute-granularity": "full" if full else "selective" if modules else None,
-        "recompute-method": full and "uniform",
-        "recompute-num-layers": full and 1,
+        "recompute-method": "uniform" if full else None,
+        "recompute-num-layers": 1 if full else None,
         "recompute-modules": modules or None,
     }
 
@@ -174,7 +182,7 @@ def _software(scenario: Scenario) -> FlagValues:
     return {
         "transformer-impl": "local" if local else "transformer_engine",
         "use-flash-attn": local and software.attention == "flash",
-        "attention-backend": software.attention == "naive" and "unfused",
+        "attention-backend": "unfused" if software.attention == "naive" else None,
         **{
             flag: scenario.overlaps(kind) and not idle.get(kind)
             for kind, flag in job_keys.OVERLAP_FLAGS.items()
@@ -184,9 +192,7 @@ def _software(scenario: Scenario) -> FlagValues:
             for fusion, flag in fusions.items()
             if moe or not flag.startswith("moe-")
         },
-        "cuda-graph-impl": {"partial": "transformer_engine", "full": "full_iteration"}.get(
-            software.cuda_graphs
-        ),
+        "cuda-graph-impl": _CUDA_GRAPHS.get(software.cuda_graphs),
         "clip-grad": None if software.clip_gradients else 0.0,
     }
 
@@ -207,8 +213,8 @@ def _experts(scenario: Scenario) -> FlagValues:
         "expert-model-parallel-size": scenario.layout.ep,
         "expert-tensor-parallel-size": scenario.layout.etp,
         "moe-token-dispatcher-type": "flex" if flexible else software.dispatcher,
-        "moe-flex-dispatcher-backend": flexible and software.dispatcher,
-        "moe-dispatch-fwd-dtype": software.dispatch_dtype == "fp8" and "mxfp8",
+        "moe-flex-dispatcher-backend": software.dispatcher if flexible else None,
+        "moe-dispatch-fwd-dtype": "mxfp8" if software.dispatch_dtype == "fp8" else None,
         "moe-grouped-gemm": software.grouped_gemm,
         "moe-expert-capacity-factor": routing.capacity_factor,
         "moe-pad-expert-input-to-capacity": routing.pad,

@@ -107,7 +107,9 @@ def _uneven_stages(flags: Flags) -> list[int] | None:
 def _zero(flags: Flags) -> int:
     if flags.on("use-megatron-fsdp", "use-custom-fsdp"):
         return flags.choice("data-parallel-sharding-strategy", ZERO_STAGES, "optim_grads_params")
-    return 3 if flags.on("use-torch-fsdp2") else int(flags.on("use-distributed-optimizer"))
+    if flags.on("use-torch-fsdp2"):
+        return 3
+    return 1 if flags.on("use-distributed-optimizer") else 0
 
 
 def _cp_mode(flags: Flags) -> str | None:

@@ -86,7 +86,8 @@ def _measured(steps: list[tuple[str, str]], text: str) -> Document | None:
     if not steps:
         return {"oom": True} if "CUDA out of memory" in text else None
     # The first interval holds compilation and allocation; a median also drops checkpoints and evaluation.
-    times = [float(ms) / 1e3 for ms, batch in steps[1:] or steps if batch == steps[-1][1]]
+    settled, final_batch = steps[1:] or steps, steps[-1][1]
+    times = [float(ms) / 1e3 for ms, batch in settled if batch == final_batch]
     measured: Document = {"step_time_s": statistics.median(times)}
     for key, label in _MEMORY.items():
         if sizes := re.findall(rf"\| {label}: (\d{{1,12}}\.?\d*)", text):

@@ -1,5 +1,6 @@
 """The `model` section from Megatron's flags and defaults."""
 
+import math
 import re
 from collections.abc import Callable
 
@@ -19,6 +20,7 @@ MLA_FLAGS = {
     "qk_rope_head_dim": ("qk-pos-emb-head-dim", 64),
     "v_head_dim": ("v-head-dim", 128),
 }
+_NORMS = {"layernorm": "layer", "rmsnorm": "rms"}
 _GPT2_VOCAB = 50257
 
 
@@ -32,12 +34,8 @@ def model_keys(flags: Flags) -> Keys:
         "model.gated": lambda: is_gated(flags),
         "model.vocab": lambda: _vocab(flags),
         "model.tied_embeddings": lambda: not flags.on("untie-embeddings-and-output-weights"),
-        "model.dropout": lambda: (
-            max(flags.number(f"{at}-dropout", 0.1) for at in ("hidden", "attention")) > 0
-        ),
-        "model.norm": lambda: flags.choice(
-            "normalization", {"layernorm": "layer", "rmsnorm": "rms"}, "layernorm"
-        ),
+        "model.dropout": lambda: _has_dropout(flags),
+        "model.norm": lambda: flags.choice("normalization", _NORMS, "layernorm"),
         # Under MLA the flag stands for the latent norms, which are always counted.
         "model.qk_norm": lambda: (flags.on("qk-layernorm", "qk-l2-norm") and not latent) or None,
         "model.qkv_bias": lambda: flags.on("add-qkv-bias") or biased or None,
@@ -66,6 +64,10 @@ def is_gated(flags: Flags) -> bool:
     return flags.on("swiglu", "quick-geglu")
 
 
+def _has_dropout(flags: Flags) -> bool:
+    return max(flags.number("hidden-dropout", 0.1), flags.number("attention-dropout", 0.1)) > 0
+
+
 def _kv_heads(flags: Flags) -> int | None:
     return flags.count("num-query-groups", 1) if flags.on("group-query-attention") else None
 
@@ -86,7 +88,7 @@ def _vocab(flags: Flags) -> int:
     if not flags.on("vocab-size") and tokenizer != "GPT2BPETokenizer":
         raise Unknown(f"there is no --vocab-size; Megatron takes it from {tokenizer}")
     step = flags.count("make-vocab-size-divisible-by", 128) * flags.count("tensor-model-parallel-size", 1)
-    return -(-flags.count("vocab-size", _GPT2_VOCAB) // step) * step
+    return math.ceil(flags.count("vocab-size", _GPT2_VOCAB) / step) * step
 
 
 def _position_table(flags: Flags) -> int | None:

@@ -12,6 +12,7 @@ def megatron_profile(scenario: Scenario) -> str:
 
 
 def obstacles(scenario: Scenario) -> list[str]:
+    """Each section below pairs its sentences with the conditions under which they apply."""
     found = (
         _model(scenario) | _layout(scenario) | _training(scenario) | _overlap(scenario) | _software(scenario)
     )
@@ -24,15 +25,17 @@ def _model(scenario: Scenario) -> dict[str, object]:
         "model.norms_per_layer: the flags give two norms a layer.": model.norms_per_layer != 2,
         "model.window.chunked: the flags give a sliding window.": model.window and model.window.chunked,
         "model: one flag gives QKV, output and FFN biases together; only QKV biases can stand alone.": (
-            model.output_bias != model.ffn_bias or model.ffn_bias > model.qkv_bias
+            model.output_bias != model.ffn_bias or (model.ffn_bias and not model.qkv_bias)
         ),
         "model.qk_norm: under MLA the flag stands for the latent norms.": model.mla and model.qk_norm,
         "model.mtp_layers: MTP excludes a position table.": model.mtp_layers and model.position_embeddings,
         f"model.vocab: tp = {tp} does not divide {model.vocab}; pad the vocabulary.": model.vocab % tp,
-        "routing.placement: Megatron places experts in order.": model.moe
-        and routing.placement != "contiguous",
-        "routing.redundant_experts: Megatron has no redundant experts.": model.moe
-        and routing.redundant_experts,
+        "routing.placement: Megatron places experts in order.": (
+            model.moe and routing.placement != "contiguous"
+        ),
+        "routing.redundant_experts: Megatron has no redundant experts.": (
+            model.moe and routing.redundant_experts
+        ),
     }
 
 
@@ -72,9 +75,9 @@ def _overlap(scenario: Scenario) -> dict[str, object]:
     needs = {
         "pp overlap needs interleaving": overlaps("pp") and plain_pipeline,
         "interleaving at pp = 2 needs pp overlap": layout.vpp > 1 and layout.pp == 2 and not overlaps("pp"),
-        "tp overlap needs sequence parallelism": overlaps("tp")
-        and layout.tp > 1
-        and not layout.sequence_parallel,
+        "tp overlap needs sequence parallelism": (
+            overlaps("tp") and layout.tp > 1 and not layout.sequence_parallel
+        ),
         "dp_param overlap needs dp_grad": overlaps("dp_param") and layout.zero and not overlaps("dp_grad"),
         "ep overlap needs interleaving when pp > 1": hides_ep and plain_pipeline,
         "ep overlap excludes the allgather dispatcher": hides_ep and gathers,

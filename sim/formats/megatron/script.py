@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from sim.formats.megatron import unknowns, utilities
 from sim.formats.megatron.flags import SETTING, Flags, Launch
@@ -12,22 +13,29 @@ from sim.formats.megatron.words import as_array
 from sim.spec import documents
 from sim.spec.errors import ScenarioError
 
+_MOST_ARGUMENTS = 99
 _MODEL_FLAG = re.compile(r"--(num-layers|hidden-size|tensor-model-parallel-size|seq-length)(?![\w-])")
 _OTHER_PROGRAM = re.compile(
     r"pretrain_(bert|t5|mamba|hybrid|vlm|retro|ict|vision\w*)\.py|(multimodal|mimo)/\w+\.py"
 )
 
 
+class _Command(NamedTuple):
+    line: int
+    words: list[str]
+    devices: int | None
+
+
 @dataclass
 class _Commands:
-    launches: list[tuple[int, list[str], int | None]] = field(default_factory=list)  # line, words, devices
+    launches: list[_Command] = field(default_factory=list)
     loose: list[str] = field(default_factory=list)  # lines that start with a flag
 
     def visit(self, words: list[str], shell: Shell) -> None:
         if words[0].startswith("--"):
             self.loose += words
         elif any(_MODEL_FLAG.match(word) for word in words):
-            self.launches.append((shell.line, words, _devices(words, shell.words.value)))
+            self.launches.append(_Command(shell.line, words, _devices(words, shell.words.value)))
 
 
 def read_yaml(path: Path, variables: Mapping[str, str]) -> Launch:
@@ -42,9 +50,7 @@ def read_yaml(path: Path, variables: Mapping[str, str]) -> Launch:
 def read_script(path: Path, text: str, variables: Mapping[str, str], launch: int) -> Launch:
     commands = _Commands()
     given = {name: {"0": value} for name, value in variables.items()}
-    arguments = [variables.get(str(number), unknowns.unset(str(number))) for number in range(1, 20)]
-    last = max((number for number in range(1, 20) if str(number) in variables), default=0)
-    shell = Shell(given | {"@": as_array(arguments[:last])}, commands.visit)
+    shell = Shell(given | {"@": as_array(_arguments(variables))}, commands.visit)
     try:
         shell.follow_file(path)
     except RecursionError:
@@ -66,18 +72,23 @@ def read_script(path: Path, text: str, variables: Mapping[str, str], launch: int
     return Launch(Flags.from_words(words), devices, tuple(notes), settings=_settings(text))
 
 
-def _without_command(shell: Shell, loose: list[str]) -> tuple[int, list[str], int | None]:
+def _arguments(variables: Mapping[str, str]) -> list[str]:
+    """$1, $2 and so on, up to the last that is given."""
+    last = max((number for number in range(1, _MOST_ARGUMENTS + 1) if str(number) in variables), default=0)
+    return [variables.get(name, unknowns.unset(name)) for name in map(str, range(1, last + 1))]
+
+
+def _without_command(shell: Shell, loose: list[str]) -> _Command:
     """A bare list of flags, or a file that only fills variables with them."""
     values = [" ".join(array.values()) for array in shell.words.variables.values()]
-    words = [
-        word for value in values if re.search(r"(?<!\S)--[a-z]", value) for word in value.split()
-    ] + loose
+    with_flags = [value for value in values if re.search(r"(?<!\S)--[a-z]", value)]
+    words = " ".join(with_flags).split() + loose
     if not any(_MODEL_FLAG.match(word) for word in words):
         expected = "expected a launch script, or a log with its arguments block"
         raise ScenarioError(
             " ".join([f"no Megatron flags such as --num-layers; {expected}.", *shell.notes[:2]])
         )
-    return 1, words, _devices(words, shell.words.value)
+    return _Command(1, words, _devices(words, shell.words.value))
 
 
 def _devices(words: list[str], value_of: Callable[[str], str]) -> int | None:
@@ -85,6 +96,7 @@ def _devices(words: list[str], value_of: Callable[[str], str]) -> int | None:
     flags = Flags.from_words(["--np" if word == "-np" else word for word in words]).values
 
     def first(*names: str) -> int | None:
+        """A name in lower case is a flag's, and one in capitals a variable's."""
         texts = [(flags.get(name) or [""])[0] if name.islower() else value_of(name) for name in names]
         return next((int(text) for text in texts if re.fullmatch(r"[1-9]\d{0,8}", text)), None)
 

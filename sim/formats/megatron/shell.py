@@ -20,6 +20,7 @@ from sim.spec.errors import ScenarioError
 SCRIPT_BYTES = 2**20
 _WORK, _STATEMENT_WORK = 10_000_000, 200  # in characters expanded
 _SHELLS = ("bash", "sh", "sbatch")
+_BUILTINS = ("source", ".", "eval", "return", "shift", "true", "false")
 _SEQUENCES = {
     "program", "compound_statement", "do_group", "subshell", "pipeline", "variable_assignments",
     "else_clause", "case_item",
@@ -56,10 +57,10 @@ class Shell:
             for statement in tree.root_node.named_children:
                 if self._depth == 1:
                     self.line = statement.start_point.row + 1
-                if statement.has_error or tree.root_node.is_error:
-                    self.notes.append(
-                        _syntax_fault(tree.root_node if tree.root_node.is_error else statement, origin)
-                    )
+                if tree.root_node.is_error:
+                    self.notes.append(_syntax_fault(tree.root_node, origin))
+                elif statement.has_error:
+                    self.notes.append(_syntax_fault(statement, origin))
                 self._follow(statement)
 
     @contextmanager
@@ -114,7 +115,12 @@ class Shell:
         return None
 
     def _follow_all(self, nodes: Sequence[Node]) -> Truth:
-        return [None, *(self._follow(node) for node in nodes if node.type != "comment")][-1]
+        """A sequence succeeds if its last statement does."""
+        truth = None
+        for node in nodes:
+            if node.type != "comment":
+                truth = self._follow(node)
+        return truth
 
     def _note_skipped(self, what: str, node: Node) -> None:
         if re.search(r"^[ \t]*(?:export )?\w+\+?=", source(node), re.MULTILINE):
@@ -125,7 +131,9 @@ class Shell:
         if left is None:  # an ordinary command is taken to succeed
             if node.children[0].type == "test_command":
                 self._note_skipped("cannot be decided here and is taken as true", node)
-            return (self._follow(node.children[-1]) and None) if is_and else None
+            if is_and and self._follow(node.children[-1]) is False:
+                return False
+            return None
         return self._follow(node.children[-1]) if left == is_and else left
 
     def _if(self, node: Node) -> None:
@@ -144,9 +152,8 @@ class Shell:
         if unknowns.marks(value):
             self._note_skipped("cannot be decided here", node)
         for item in (child for child in node.children if child.type == "case_item"):
-            if any(
-                fnmatchcase(value, self.words.text(word)) for word in item.children_by_field_name("value")
-            ):
+            patterns = map(self.words.text, item.children_by_field_name("value"))
+            if any(fnmatchcase(value, pattern) for pattern in patterns):
                 self._follow(item)
                 return
 
@@ -194,16 +201,7 @@ class Shell:
             words += self.words.fields(redirect.children_by_field_name("destination")[1:])
         prefix = [child for child in command.children if child.type == "variable_assignment"]
         name = words[0] if words else ""
-        if not prefix and name in (
-            "source",
-            ".",
-            "eval",
-            "return",
-            "shift",
-            "true",
-            "false",
-            *self._functions,
-        ):
+        if not prefix and (name in _BUILTINS or name in self._functions):
             return self._builtin(words)
         with self._own_variables():
             self._follow_all(prefix)

@@ -20,7 +20,9 @@ def stage_layers(flags: Flags) -> list[int]:
         raise ScenarioError(f"--pipeline-model-parallel-size {pp} is past the limit of {limits.LAYERS:,}")
     if flags.on(LAYOUT):
         return [stage.count("t") for stage in layout_stages(flags)]
-    embedding, loss = (flags.on(f"account-for-{end}-in-pipeline-split") for end in ("embedding", "loss"))
+    # Either end may take the place of one layer.
+    embedding = 1 if flags.on("account-for-embedding-in-pipeline-split") else 0
+    loss = 1 if flags.on("account-for-loss-in-pipeline-split") else 0
     shares = _rank_shares(flags, total + embedding + loss, pp)
     vpp = flags.count("num-virtual-stages-per-pipeline-rank", 0)
     if (chunk := flags.count("num-layers-per-virtual-pipeline-stage", 0)) and not vpp:
@@ -47,10 +49,10 @@ def layout_stages(flags: Flags) -> list[str]:
 
 
 def _rank_shares(flags: Flags, slots: int, pp: int) -> list[int]:
-    first, last = (
-        [flags.count(flag)] if flags.on(flag := f"decoder-{end}-pipeline-num-layers") else []
-        for end in ("first", "last")
-    )
+    def stated(flag: str) -> list[int]:
+        return [flags.count(flag)] if flags.on(flag) else []
+
+    first, last = stated("decoder-first-pipeline-num-layers"), stated("decoder-last-pipeline-num-layers")
     ranks, rest = pp - len(first + last), slots - sum(first + last)
     if ranks < 0 or rest < 0 or (ranks == 0) != (rest == 0):
         held = f"the first and last ranks hold {sum(first + last)} of {slots} layers"

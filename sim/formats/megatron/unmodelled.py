@@ -80,10 +80,8 @@ def unmodelled(flags: Flags) -> list[str]:
 
 
 def _partly_modelled(flags: Flags) -> list[str]:
-    group, full = (
-        "microbatch-group-size-per-virtual-pipeline-stage",
-        flags.text("recompute-granularity") == "full",
-    )
+    group = "microbatch-group-size-per-virtual-pipeline-stage"
+    full = flags.text("recompute-granularity") == "full"
     blocks, chunk = flags.text("recompute-method") == "block", flags.count("recompute-num-layers", 0, least=0)
     differs = {
         "cp-comm-type": len(set(flags.words("cp-comm-type"))) > 1,
@@ -98,10 +96,11 @@ def _partly_modelled(flags: Flags) -> list[str]:
 def doubts(flags: Flags) -> list[str]:
     """Notes on what a script holds beyond the flags that were read; ask after reading them."""
     strange, unknown = [], []
+    switches = flags.read - flags.valued - _NEUTRAL.keys()
     for name, values in flags.values.items():
         if name != BEFORE_FLAGS and name not in flags.read and not _HARMLESS.search(name):
             strange.append(f"--{name}")
-        is_switch = name in flags.read - flags.valued - _NEUTRAL.keys()
-        unknown += [word for word in values[0 if is_switch else 1 :] if word == unknowns.marks(word)]
+        trailing = values if name in switches else values[1:]
+        unknown += [word for word in trailing if word == unknowns.marks(word)]
     found = {"Taken not to affect speed": strange, "Taken to hold no flags": map(unknowns.shown, unknown)}
     return [f"{label}: {text}" for label, words in found.items() if (text := " ".join(dict.fromkeys(words)))]

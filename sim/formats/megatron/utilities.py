@@ -37,11 +37,9 @@ def yaml_words(path: Path, value_of: ValueOf) -> list[str]:
     words = []
     for section in (document, *(value for value in document.values() if isinstance(value, dict))):
         for flag, value in section.items():
-            text = (
-                " ".join(map(str, value))
-                if isinstance(value, list) and "freq" not in str(flag)
-                else str(value)
-            )
+            # A list is several words, except that a list of layers, as for --moe-layer-freq, is one.
+            is_words = isinstance(value, list) and "freq" not in str(flag)
+            text = " ".join(map(str, value)) if is_words else str(value)
             text = re.sub(r"\$\{?(\w+)\}?", lambda variable: value_of(variable[1]), text)
             if str(flag).startswith("--") and text.lower() not in ("false", "none"):
                 words += [flag] if text.lower() == "true" else [flag, *text.split()]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.formats.traces.recording import COUNT_AXES, ID_AXES, Recording, no_counts
+from sim.formats.traces.recording import COUNT_AXES, ID_AXES, RECORD_AXES, Recording, check_size, zero_counts
 from sim.formats.traces.request import Request, listing
 from sim.formats.traces.token_ids import Tally
 from sim.spec.errors import ScenarioError
@@ -29,19 +29,23 @@ def read(array: Array, request: Request, other_keys: Sequence[str] = ()) -> Reco
     axes = request.axes or array.axes or _evident_axes(array, request)
     order = check_axes(array.where, array.values.shape, axes)
     labels = {axis: _labels(array, axis, size) for axis, size in zip(axes, array.values.shape, strict=True)}
-    selection = request.select([*other_keys, *(axis for axis in axes if axis not in order[4:])])
-    values = array.values
-    for position, axis in enumerate(axes):
+    selectable = [axis for axis in axes if axis in RECORD_AXES or axis not in order]
+    selection = request.select([*other_keys, *selectable])
+    picks = dict.fromkeys(axes, slice(None))
+    for axis in axes:
         if axis in selection or axis not in order:
-            pick = _pick(array.where, axis, labels[axis], selection.get(axis))
-            values, labels[axis] = values[(slice(None),) * position + (pick,)], labels[axis][pick]
-    values = arranged(values, axes, order)
+            picks[axis] = _pick(array.where, axis, labels[axis], selection.get(axis))
+            labels[axis] = labels[axis][picks[axis]]
+    values = arranged(array.values[tuple(picks.values())], axes, order)
     numbered = "layer" in array.labels or "layer" in selection
-    steps, layers = labels.get("step", [0]), labels.get("layer") if numbered else None
+    steps = labels.get("step", [0])
+    layers = labels.get("layer") if numbered else None
     recording = Recording(np.empty(0, np.float32), steps, layers, lambda _: array.where)
     if len(axes) > 2 and not (request.axes or array.axes):
         recording = replace(recording, notes=(f"The trace's axes are taken to be {', '.join(axes)}.",))
-    return (_with_ids if order == ID_AXES else _with_counts)(recording, values, request, array.where)
+    if order == ID_AXES:
+        return _with_ids(recording, values, request, array.where)
+    return _with_counts(recording, values, request, array.where)
 
 
 def check_axes(where: object, shape: Sequence[int], axes: Sequence[str]) -> tuple[str, ...]:
@@ -63,7 +67,7 @@ def arranged(values: NDArray[Any], axes: Sequence[str], order: Sequence[str]) ->
     """A view along `order`. Axes that only one of the two has are of length 1."""
     added = [axis for axis in order if axis not in axes]
     names = [*axes, *added]
-    values = values[(..., *[None] * len(added))]
+    values = np.expand_dims(values, tuple(range(len(axes), len(names))))
     others = [axis for axis in axes if axis not in order]
     values = values.transpose([names.index(axis) for axis in [*others, *order]])
     return values.squeeze(axis=tuple(range(len(others))))
@@ -105,7 +109,7 @@ def _labels(array: Array, axis: str, size: int) -> Sequence[int]:
 def _pick(where: str, axis: str, labels: Sequence[int], choice: str | None) -> slice:
     if choice is None and len(labels) == 1:
         return slice(1)
-    if choice is None or not choice.isdecimal() or int(choice[:20]) not in labels:
+    if choice is None or not choice.isdecimal() or len(choice) > 20 or int(choice) not in labels:
         raise ScenarioError(
             f"{where}: the axis '{axis}' has the values {listing(labels)}; "
             f"choose one with routing.trace_select: {{{axis}: {labels[0]}}}"
@@ -117,7 +121,7 @@ def _pick(where: str, axis: str, labels: Sequence[int], choice: str | None) -> s
 def _with_counts(recording: Recording, values: NDArray[Any], request: Request, where: str) -> Recording:
     if values.shape[-1] != request.experts:
         raise request.wrong_experts(where, f"the expert axis has length {values.shape[-1]}")
-    counts = no_counts(where, values.shape)
+    counts = zero_counts(where, values.shape)
     with np.errstate(over="ignore"):  # the checks name a count that is too large
         counts[...] = values
     return replace(recording, counts=counts)
@@ -126,12 +130,13 @@ def _with_counts(recording: Recording, values: NDArray[Any], request: Request, w
 def _with_ids(recording: Recording, ids: NDArray[Any], request: Request, where: str) -> Recording:
     if ids.shape[-1] != request.top_k:
         raise request.wrong_top_k(where, ids.shape[-1])
-    no_counts(where, [*ids.shape[:4], request.experts])  # refuses before the walk over the records
+    check_size(where, [*ids.shape[:4], request.experts])  # before the walk over the records
     routed = routed_tokens(ids, where)
     if (layers := recording.layers) is not None or ids.shape[2] != len(request.moe_layers):
         dense = [layer not in request.moe_layers for layer in layers or range(ids.shape[2])]
         for position in np.flatnonzero(dense):  # servers leave a dense layer's ids at 0
-            routed[:, :, position] &= ids[:, :, position].max() > 0
+            if ids[:, :, position].max() <= 0:
+                routed[:, :, position] = False
     lengths = routed.sum(axis=-1)
     recorded = lengths.any(axis=3)
     tally = Tally(request, ids.shape[:4], lengths[recorded])

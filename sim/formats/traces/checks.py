@@ -101,7 +101,8 @@ class _Checker:
         """The steps that have tokens, and for each the micro-batches to replay."""
         filled = self.filled[:, :, layers]
         recorded = np.asarray(filled.any(axis=2))
-        for step, batch, layer in np.argwhere(recorded[:, :, None] & ~filled)[:1]:
+        if (lacking := recorded[:, :, None] & ~filled).any():
+            step, batch, layer = np.argwhere(lacking)[0]
             message = "no tokens, though it has some elsewhere; is the file cut off? Remove the partial step"
             raise self._fault([step, batch, layers[layer]], message)
         steps = np.flatnonzero(recorded.any(axis=1))
@@ -126,10 +127,12 @@ class _Checker:
         for layer in layers.tolist():
             loads = counts[:, :, layer].sum(axis=2, dtype=np.float64)
             totals = loads.sum(axis=2, keepdims=True)
-            for step, batch, expert in np.argwhere(loads * top_k > totals * (1 + _ROUNDING))[:1]:
+            if (too_hot := loads * top_k > totals * (1 + _ROUNDING)).any():
+                step, batch, expert = np.argwhere(too_hot)[0]
+                sender = int(counts[step, batch, layer, :, expert].argmax())
                 load, total = loads[step, batch, expert], totals[step, batch, 0]
                 raise self._fault(
-                    [step, batch, layer, int(counts[step, batch, layer, :, expert].argmax()), expert],
+                    [step, batch, layer, sender, expert],
                     f"expert {expert} has {load:.10g} of {total:.10g} tokens ({load / total:.1%}), but with "
                     f"top_k = {top_k} none can have more than 1/{top_k}; check the count and model.moe.top_k"
                     + (f". {unused}" if few else ""),

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.formats.traces.recording import COUNT_AXES, LARGEST_LABEL, Recording, no_counts
+from sim.formats.traces.recording import COUNT_AXES, LARGEST_LABEL, RECORD_AXES, Recording, zero_counts
 from sim.formats.traces.request import Request, canonical, listing
 from sim.spec.errors import ScenarioError
 
@@ -40,7 +40,7 @@ def read(table: Columns, request: Request) -> Recording:
     if not labels.keys() & {"layer", "expert"}:  # a row for each layer, in order
         labels["layer"] = np.arange(len(table))
     axes, places = _places(table, labels, request)
-    counts = no_counts(table.path, [*map(len, axes), request.experts])
+    counts = zero_counts(table.path, [*map(len, axes), request.experts])
     flat = np.ravel_multi_index(places, counts.shape[: len(places)])
     repeat = _first_repeat(flat)
     known = {*axis_columns.values(), *count_columns, *_ROW_NUMBERS}
@@ -119,7 +119,7 @@ def _places(
     """The labels along each axis but the experts', and every row's index on each axis that it fixes."""
     zeros = np.zeros(len(table), dtype=np.int64)
     axes, places = [], []
-    for name in COUNT_AXES[:-1]:
+    for name in RECORD_AXES:
         axes.append(np.unique(labels.get(name, zeros[:1])))
         places.append(axes[-1].searchsorted(labels[name]) if name in labels else zeros)
     if (experts := labels.get("expert")) is not None:

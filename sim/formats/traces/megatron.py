@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sim.formats.traces import json_text, rank_files
 from sim.formats.traces.rank_files import COUNTS, IDS
 from sim.formats.traces.rank_grid import Grid, lay_out
-from sim.formats.traces.recording import MTP_NOTE, Recording, no_counts
+from sim.formats.traces.recording import MTP_NOTE, Recording, zero_counts
 from sim.formats.traces.request import Request
 from sim.formats.traces.token_ids import Tally
 from sim.spec.errors import ScenarioError
@@ -61,21 +61,32 @@ def _notes(grid: Grid, request: Request, stages: int | None) -> Iterator[str]:
         )
 
 
-def _records(grid: Grid) -> Iterator[tuple[int, list[int], int, str, Any]]:
-    """For each line: the rank within its stage, its place in the grid, its size, its name and its payload."""
+class _Record(NamedTuple):
+    """One line of a rank's file."""
+
+    rank: int  # within its stage
+    place: list[int]  # step, first micro-batch and layer, as indices
+    size: int  # tokens of a router's record, micro-batches of a count's
+    where: str
+    payload: Any
+
+
+def _records(grid: Grid) -> Iterator[_Record]:
     for rank, (file, places) in enumerate(zip(grid.files, grid.places, strict=True)):
-        for place, size, (where, payload) in zip(
-            places.tolist(), file.sizes.tolist(), file.records(), strict=False
-        ):
-            yield rank % grid.stage_ranks, place, size, where, payload
+        lines = zip(places.tolist(), file.sizes.tolist(), file.records(), strict=False)
+        for place, size, (where, payload) in lines:
+            yield _Record(rank % grid.stage_ranks, place, size, where, payload)
 
 
 def _locator(grid: Grid, rank_of: Callable[[Sequence[int]], int]) -> Callable[[Sequence[int]], str]:
+    """From an index into the counts to its file and line. `rank_of` says who wrote it, within a stage."""
+
     def where(index: Sequence[int]) -> str:
         for rank in range(rank_of(index) if len(index) > 3 else 0, len(grid.files), grid.stage_ranks):
             step, batch, layer = grid.places[rank].T
-            for entry in np.flatnonzero((step == index[0]) & (batch <= index[1]) & (layer == index[2]))[-1:]:
-                return f"{grid.files[rank].path}, line {grid.files[rank].lines[entry]}"
+            lines = grid.files[rank].lines[(step == index[0]) & (batch <= index[1]) & (layer == index[2])]
+            if len(lines):
+                return f"{grid.files[rank].path}, line {lines[-1]}"
         return str(grid.files[0].path.parent)
 
     return where
@@ -95,8 +106,8 @@ def _ids(rows: Any, tokens: int, request: Request, where: str) -> NDArray[np.int
     try:
         if len(rows) != tokens:
             raise ScenarioError(f"{where}: num_tokens is {tokens}, but {IDS} has {len(rows)} rows")
-        for width in set(map(len, rows)) - {request.top_k}:
-            raise request.wrong_top_k(where, width)
+        if wrong_widths := set(map(len, rows)) - {request.top_k}:
+            raise request.wrong_top_k(where, min(wrong_widths))
         packed = struct.Struct(f"{tokens * request.top_k}i").pack(*chain.from_iterable(rows))
     except (TypeError, struct.error):
         raise ScenarioError(f"{where}: {IDS} must hold a list of whole expert ids for each token") from None
@@ -105,11 +116,11 @@ def _ids(rows: Any, tokens: int, request: Request, where: str) -> NDArray[np.int
 
 def _read_counts(grid: Grid, request: Request) -> Recording:
     """Each rank counts for its own experts; further expert groups are kept as further micro-batches."""
-    _, _, _, where, first = next(_records(grid))
-    local = _tokens_per_expert(first, where).shape[1]
+    first = next(_records(grid))
+    local = _tokens_per_expert(first.payload, first.where).shape[1]
     group = request.experts // local
     if request.experts % local:
-        raise request.wrong_experts(where, f"each rank has {local} experts")
+        raise request.wrong_experts(first.where, f"each rank has {local} experts")
     if grid.stage_ranks % group:
         raise ScenarioError(
             f"{request.path}: at {local} experts a rank, the model's {request.experts} need groups of "
@@ -117,15 +128,15 @@ def _read_counts(grid: Grid, request: Request) -> Recording:
         )
     replicas = grid.stage_ranks // group
     shape = (len(grid.steps), grid.micro_batches * replicas, len(grid.layers), 1, request.experts)
-    counts = no_counts(request.path, shape)
+    counts = zero_counts(request.path, shape)
     for rank, (step, _, layer), batches, where, rows in _records(grid):
         replica, shard = divmod(rank, group)
         values = _tokens_per_expert(rows, where)
         if values.shape[1] != local:
             raise ScenarioError(f"{where}: {values.shape[1]} local experts, but the first record has {local}")
-        counts[
-            step, replica : batches * replicas : replicas, layer, 0, shard * local : (shard + 1) * local
-        ] = values
+        its_batches = slice(replica, batches * replicas, replicas)
+        its_experts = slice(shard * local, (shard + 1) * local)
+        counts[step, its_batches, layer, 0, its_experts] = values
     note = f"The trace's {replicas} expert groups are replayed as successive micro-batches."
     locate = _locator(grid, lambda index: index[1] % replicas * group + index[4] // local)
     return Recording(counts, grid.steps, grid.layers, locate, notes=(note,) if replicas > 1 else ())

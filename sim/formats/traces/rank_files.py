@@ -42,10 +42,8 @@ class RankFile:
         wanted = set(self.lines.tolist())
         for number, line in _lines(self.path):
             if number in wanted:
-                yield (
-                    f"{self.path}, line {number}",
-                    json_text.parse(line, self.path, number).get(self.payload),
-                )
+                record = json_text.parse(line, self.path, number)
+                yield f"{self.path}, line {number}", record.get(self.payload)
 
 
 def find(path: Path) -> list[Path]:

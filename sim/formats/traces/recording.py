@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from sim.spec.errors import ScenarioError
 
-COUNT_AXES = ("step", "micro_batch", "layer", "source", "expert")
-ID_AXES = ("step", "micro_batch", "layer", "source", "tokens", "k")
+RECORD_AXES = ("step", "micro_batch", "layer", "source")  # a record is one call of one rank's router
+COUNT_AXES = (*RECORD_AXES, "expert")
+ID_AXES = (*RECORD_AXES, "tokens", "k")
 TRACE_CELLS = 2**27
 LARGEST_LABEL = 2**40
 MTP_NOTE = "The trace's MTP layers are not replayed; they take the last layer's loads."
@@ -27,12 +28,16 @@ class Recording:
     notes: tuple[str, ...] = ()
 
 
-def no_counts(where: object, shape: Sequence[int]) -> NDArray[np.float32]:
-    """Zeros for a reader to fill."""
+def zero_counts(where: object, shape: Sequence[int]) -> NDArray[np.float32]:
+    """For a reader to fill."""
+    check_size(where, shape)
+    return np.zeros(shape, dtype=np.float32)
+
+
+def check_size(where: object, shape: Sequence[int]) -> None:
     if math.prod(shape) > TRACE_CELLS:
         sizes = " x ".join(f"{axis} {size:,}" for axis, size in zip(COUNT_AXES, shape, strict=True))
         raise ScenarioError(
             f"{where}: {sizes} is past the limit of {TRACE_CELLS:,} counts; "
             "record fewer steps, or take one with routing.trace_select: {step: N}"
         )
-    return np.zeros(shape, dtype=np.float32)

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.formats.traces import arrays, writing
-from sim.formats.traces.recording import COUNT_AXES, ID_AXES, no_counts
+from sim.formats.traces.recording import COUNT_AXES, ID_AXES, zero_counts
 from sim.formats.traces.request import axis_names
 from sim.spec import limits
 from sim.spec.errors import ScenarioError
 
-_COUNT_AXES_BY_RANK = {2: ("layer", "expert"), 3: ("step", "layer", "expert"), 5: COUNT_AXES}
+_COUNT_AXES_BY_NDIM = {2: ("layer", "expert"), 3: ("step", "layer", "expert"), 5: COUNT_AXES}
 
 
 def save_trace(
@@ -41,7 +41,7 @@ def save_trace(
         raise ScenarioError(f"{path}: give exactly one of counts, expert_ids and router_logits")
     if counts is not None:
         values = _array(counts, path)
-        usual = _COUNT_AXES_BY_RANK.get(values.ndim, ())
+        usual = _COUNT_AXES_BY_NDIM.get(values.ndim, ())
     elif expert_ids is not None:
         values, usual = _ids(expert_ids, path, named=axes is not None)
     else:
@@ -55,14 +55,17 @@ def save_trace(
             f"{path}: name the axes of the shape {values.shape} with axes=, from {', '.join(order)}"
         )
     values = arrays.arranged(values, names, order)
-    _check(path, values, top_k if router_logits is None else None, is_ids=counts is None)
-    layers, steps = (
-        _numbers(layers, values.shape[2], "layers", path),
-        _numbers(steps, len(values), "steps", path),
-    )
+    if top_k is not None and router_logits is None and (counts is not None or top_k != values.shape[-1]):
+        raise ScenarioError(f"{path}: top_k = {top_k} describes neither logits nor these ids; leave it out")
+    layers = _numbers(layers, values.shape[2], "layers", path)
+    steps = _numbers(steps, len(values), "steps", path)
+    if counts is not None:
+        _check_counts(values, path)
+    else:
+        _check_ids(values, path)
     if archive:
-        name, values = ("counts", values) if counts is not None else ("expert_ids", values.astype(np.int16))
-        writing.write_archive(path, {name: values, "axes": order, "layer": layers, "step": steps})
+        content = {"counts": values} if counts is not None else {"expert_ids": values.astype(np.int16)}
+        writing.write_archive(path, {**content, "axes": order, "layer": layers, "step": steps})
     else:
         table = values if counts is not None else _count(values, path)
         writing.write_table(path, table, steps or range(len(table)), layers or range(table.shape[2]))
@@ -111,18 +114,17 @@ def _top_experts(logits: Any, top_k: int | None, path: str | Path) -> NDArray[An
     return np.argsort(-scores, axis=-1, kind="stable")[..., :top_k].astype(np.int32)
 
 
-def _check(path: str | Path, values: NDArray[Any], top_k: int | None, *, is_ids: bool) -> None:
-    if top_k is not None and not (is_ids and top_k == values.shape[-1]):
-        raise ScenarioError(f"{path}: top_k = {top_k} describes neither logits nor these ids; leave it out")
-    if is_ids:
-        routed = arrays.routed_tokens(values, path)
-        lowest = values.min(where=routed[..., None], initial=0)
-        if not routed.any() or lowest < 0 or values.max() >= limits.EXPERTS:
-            raise ScenarioError(
-                f"{path}: expert ids run from 0 to {limits.EXPERTS - 1}, or are all -1 for padding"
-            )
-    elif not (np.isfinite(values).all() and values.min() >= 0):
+def _check_counts(counts: NDArray[Any], path: str | Path) -> None:
+    if not (np.isfinite(counts).all() and counts.min() >= 0):
         raise ScenarioError(f"{path}: a count must be finite and not negative")
+
+
+def _check_ids(ids: NDArray[Any], path: str | Path) -> None:
+    routed = arrays.routed_tokens(ids, path)
+    if not routed.any() or ids.min(where=routed[..., None], initial=0) < 0 or ids.max() >= limits.EXPERTS:
+        raise ScenarioError(
+            f"{path}: expert ids run from 0 to {limits.EXPERTS - 1}, or are all -1 for padding"
+        )
 
 
 def _numbers(given: Sequence[int] | None, size: int, name: str, path: str | Path) -> list[int] | None:
@@ -137,7 +139,7 @@ def _numbers(given: Sequence[int] | None, size: int, name: str, path: str | Path
 
 
 def _count(ids: NDArray[Any], path: str | Path) -> NDArray[np.float32]:
-    counts = no_counts(path, [*ids.shape[:4], int(ids.max()) + 1])
+    counts = zero_counts(path, [*ids.shape[:4], int(ids.max()) + 1])
     for index in np.ndindex(ids.shape[:4]):
         picks = ids[index].ravel().astype(np.intp)
         if ids.shape[-1] == 1 or picks.max() > 0:  # servers leave a dense layer's ids at 0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.formats.traces.recording import no_counts
+from sim.formats.traces.recording import zero_counts
 from sim.formats.traces.request import Request
 from sim.spec.errors import ScenarioError
 
@@ -31,7 +31,7 @@ class Tally:
     def __init__(self, request: Request, shape: Sequence[int], lengths: NDArray[Any]) -> None:
         """`lengths` holds the tokens of each record."""
         self.request = request
-        self.counts = no_counts(request.path, [*shape, request.experts])
+        self.counts = zero_counts(request.path, [*shape, request.experts])
         kind = id_type(request.experts)
         room = KEPT_BYTES // max(1, math.prod(shape) * request.top_k * kind.itemsize)
         self.kept = min(room, int(lengths.min())) if lengths.size else 0
