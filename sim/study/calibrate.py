@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,13 @@ def calibrate(
     runs, warnings = _usable(evidence.runs, given, earlier)
     parts = []
     if evidence.kernels or evidence.collectives:
-        cluster = _cluster(evidence, [scenario for _, scenario in runs], given, earlier, warnings)
+        cluster = _cluster(evidence, [scenario for _, scenario in runs], given, earlier)
+        taken = cluster["device"].get("name", "custom")
+        warnings += [
+            f"{path} names {name}, but is fitted as {taken}."
+            for path, name in evidence.devices.items()
+            if name != taken
+        ]
         if evidence.kernels:
             progress("Fitting the kernel curves...")
             parts.append(_fit_kernels(evidence, cluster, given))
@@ -132,27 +139,21 @@ def _usable(
     return kept, warnings
 
 
-def _cluster(
-    evidence: Evidence, runs: list[Scenario], given: Document, profile: Path | None, warnings: list[str]
-) -> Document:
+def _cluster(evidence: Evidence, runs: list[Scenario], given: Document, profile: Path | None) -> Document:
     """Where kernels and links were measured: as --set says, else as the runs or the files do."""
     named = {*evidence.devices.values(), *(run.cluster.device.name for run in runs)}
     if _DEVICE not in given and len(named) > 1:
         raise ScenarioError(f"the files are of {', '.join(sorted(named))}; calibrate one device at a time")
-    rest = {key: value for key, value in given.items() if key != _DEVICE}
-    document = runs[0].inputs.document if runs else None
-    document = document or resolve({_DEVICE: given.get(_DEVICE, min(named, default=None))}, rest, profile)
+    if runs:
+        document = runs[0].inputs.document
+    else:
+        rest = {key: value for key, value in given.items() if key != _DEVICE}
+        document = resolve({_DEVICE: given.get(_DEVICE, min(named, default=None))}, rest, profile)
     cluster: Document = document["cluster"]
     if "flops" not in (cluster.get("device") or {}):
         raise ScenarioError(
             f"the files name no device that has a preset; add --set {_DEVICE}=NAME from 'stepsim list'"
         )
-    taken = cluster["device"].get("name", "custom")
-    warnings += [
-        f"{path} names {name}, but is fitted as {taken}."
-        for path, name in evidence.devices.items()
-        if name != taken
-    ]
     return cluster
 
 
@@ -176,7 +177,7 @@ def _fit_runs(runs: list[tuple[float, Scenario]], hardware: Document, given: Doc
     fit = fit_costs(scenarios, measured, free)
     if hardware:  # "before" is before all of the calibration
         untouched = fit_costs([scenario for _, scenario in runs], measured, ())
-        fit = Fit(fit.values, fit.uncertainty, fit.undetermined, untouched.errors_before, fit.errors_after)
+        fit = replace(fit, errors_before=untouched.errors_before)
     devices = ", ".join(sorted({scenario.cluster.device.name for scenario in scenarios}))
     return _part("runs", f"{devices} with {scenarios[0].software.name}", fit, scenarios[0], prefix, free)
 
@@ -204,13 +205,20 @@ def _part(kind: str, fitted_on: str, fit: Fit, scenario: Scenario, prefix: str, 
     )
 
 
-def _was_and_is(scenario: Scenario, key: str, value: float) -> list[float | str]:
-    *parents, name = key.split(".")
-    section: Any = scenario
-    for parent in parents:
-        section = getattr(section, parent)
-    declared, pair = type(section).model_fields[name].metadata, (getattr(section, name), value)
+def _was_and_is(scenario: Scenario, key: str, value: float) -> tuple[float | str, float | str]:
+    parent, _, name = key.rpartition(".")
+    section = attrgetter(parent)(scenario)
+    declared = type(section).model_fields[name].metadata
+    return _as_written(getattr(section, name), declared), _as_written(value, declared)
+
+
+def _as_written(value: float, declared: list[Any]) -> float | str:
+    """To four digits, and with a unit if its field declares a dimension."""
     for dimension, unit in ((TIME, "us"), (SIZE, "MB")):
         if dimension in declared:
-            return [f"{float(f'{each / dimension.units[unit]:.4g}'):g} {unit}" for each in pair]
-    return [float(f"{each:.4g}") for each in pair]
+            return f"{_four_digits(value / dimension.units[unit]):g} {unit}"
+    return _four_digits(value)
+
+
+def _four_digits(value: float) -> float:
+    return float(f"{value:.4g}")

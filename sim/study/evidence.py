@@ -31,27 +31,30 @@ class Evidence:
 def read_evidence(paths: Iterable[Path]) -> Evidence:
     evidence = Evidence()
     for path in dict.fromkeys(paths):
-        text, named = read_text(path, LOG_BYTES), None
+        text = read_text(path, LOG_BYTES)
         if _RUNS.search(text[:100_000]) or is_log(text):
             evidence.runs += runs_in(text, path)
-            continue
-        if "elapsed time per iteration" in text:
+        elif "elapsed time per iteration" in text:
             raise ScenarioError(f"{path}: no arguments block; give the log of rank 0 from its first line")
-        if _COLLECTIVES.search(text[:100_000]) or "busbw" in text:
-            evidence.collectives[path] = read_nccl_tests(path)
-            named = evidence.collectives[path].device
+        elif _COLLECTIVES.search(text[:100_000]) or "busbw" in text:
+            evidence.collectives[path] = log = read_nccl_tests(path)
+            _note_device(evidence, path, log.device)
         elif _KERNELS.search(text[:4096]):
             table = read_table(path, kernel_timings.COLUMNS)
             evidence.kernels += kernel_timings.timings_in(table)
-            named = max(table.text("device").tolist(), default="") if "device" in table.names else None
+            devices = table.text("device").tolist() if "device" in table.names else []
+            _note_device(evidence, path, max(devices, default=None))  # the cells are alike or empty
         else:
             raise ScenarioError(
                 f"{path}: not runs as JSON lines, a Megatron log with its arguments block, "
                 "a CSV of kernel timings or the output of nccl-tests"
             )
-        if preset := preset_named(named or path.stem):
-            evidence.devices[path] = preset
     return evidence
+
+
+def _note_device(evidence: Evidence, path: Path, stated: str | None) -> None:
+    if preset := preset_named(stated or path.stem):
+        evidence.devices[path] = preset
 
 
 def preset_named(text: str) -> str | None:

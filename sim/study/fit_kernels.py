@@ -88,9 +88,8 @@ def _predict(group: Timed, device: Device, values: Mapping[str, float]) -> Array
         group.experts * curve_time(kernel, device) + device.curves.kernel_time for kernel in group.kernels
     )
     if work := group.side_work:
-        seconds += values[f"{work}: time"] + values[f"{work}: passes"] * streaming_time(
-            group.side_bytes, device
-        )
+        one_pass = streaming_time(group.side_bytes, device)
+        seconds += values[f"{work}: time"] + values[f"{work}: passes"] * one_pass
     return np.asarray(seconds)
 
 
@@ -108,7 +107,8 @@ def _refuse_faster_than_peak(group: Timed, device: Device) -> None:
     timings = group.timings
     rates = group.experts * sum(kernel.flops for kernel in group.kernels) / timings.seconds
     peak = device.peak(timings.dtype.removesuffix("_block"))
-    for row in np.flatnonzero(rates > peak)[:1]:
+    if (rates > peak).any():
+        row = int(np.argmax(rates > peak))
         raise ScenarioError(
             f"{timings.source}, line {timings.lines[row]}: this is {rates[row] / 1e12:,.0f} TFLOP/s, above "
             f"{device.name}'s {timings.dtype} peak of {peak / 1e12:,.0f}; check the device, "

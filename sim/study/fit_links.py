@@ -1,5 +1,6 @@
 """Fits the fabrics' constants to measured collectives, timed by the simulator's own routes."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -73,7 +74,7 @@ def logged_series(path: Path, log: CollectiveLog, cluster: Document) -> Series:
     most = limits.EXPERT_GROUP if log.collective == "all_to_all" else limits.DEVICES
     if not 2 <= log.ranks <= most:
         raise ScenarioError(f"{path}: {log.ranks} ranks; measure {log.collective} on 2 to {most}")
-    each = -(-log.ranks // log.nodes) if log.nodes else node
+    each = math.ceil(log.ranks / log.nodes) if log.nodes else node
     if each > node:
         way_out = "check the device, or --set cluster.scale_up.size"
         raise ScenarioError(f"{path}: {each} ranks on a node, but the device's nodes hold {node}; {way_out}")

@@ -34,7 +34,9 @@ def fit_load(scenario: Scenario) -> FittedLoad:
     held = totals[..., 0] > 0
     shares = counts / np.maximum(totals, 1e-30)
     # The variance that drawing whole tokens adds to each share; a trace of fractions has none.
-    noise = (shares * (1 - top_k * shares) / np.maximum(totals, 1)).sum(axis=-1) * (counts % 1 == 0).all()
+    noise = (shares * (1 - top_k * shares) / np.maximum(totals, 1)).sum(axis=-1)
+    if (counts % 1).any():
+        noise[...] = 0
     experts, drift = counts.shape[-1], _drift(shares, noise, held)
     squared = experts * ((shares**2).sum(axis=-1) - noise) - 1
     wanted = float(np.sqrt(np.maximum(squared[held], 0)).mean())
@@ -66,7 +68,10 @@ def _matched(load: str, drift: float, wanted: float, experts: int, top_k: int) -
         middle = float(f"{np.sqrt(even * skewed):.3g}")
         routing = Routing.model_validate({"load": load, key: middle, "drift": drift or None})
         drawn = np.concatenate([_drawn(routing, experts, top_k, layer) for layer in range(_DRAWN_LAYERS)])
-        even, skewed = (middle, skewed) if variation(drawn) < wanted else (even, middle)
+        if variation(drawn) < wanted:
+            even = middle
+        else:
+            skewed = middle
     return routing, drawn
 
 

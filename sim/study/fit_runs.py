@@ -23,31 +23,32 @@ _MOST_ROUNDS = 8
 def fit_costs(scenarios: Sequence[Scenario], measured: Sequence[float], free: Collection[str]) -> Fit:
     """Move the costs named in `free` from the first scenario's, as far as the step times justify."""
 
-    @cache
-    def step_times(changes: tuple[tuple[str, float], ...]) -> Array:
-        return np.array([simulate(with_costs(each, dict(changes))).step_time_s for each in scenarios])
-
-    def is_felt(constant: Constant) -> bool:
-        return not np.array_equal(step_times(((constant.name, constant.high),)), step_times(()))
-
     costs = scenarios[0].software.costs
-    timed = (name for name in free if SIZE not in Costs.model_fields[name].metadata)
-    felt = list(filter(is_felt, (_constant(name, getattr(costs, name)) for name in timed)))
+
+    @cache
+    def simulated(changes: tuple[tuple[str, float], ...]) -> Array:
+        return np.array([simulate(_with_costs(each, dict(changes))).step_time_s for each in scenarios])
+
+    def step_times(values: Mapping[str, float]) -> Array:
+        return simulated(
+            tuple((name, value) for name, value in values.items() if value != getattr(costs, name))
+        )
+
+    timed = [
+        _constant(name, getattr(costs, name))
+        for name in free
+        if SIZE not in Costs.model_fields[name].metadata
+    ]
+    felt = [each for each in timed if not np.array_equal(step_times({each.name: each.high}), step_times({}))]
     if not felt:
-        errors = step_times(()) / measured - 1
+        errors = step_times({}) / measured - 1
         return Fit({}, {}, tuple(free), errors, errors)
-    fit = fit_constants(
-        lambda values: step_times(tuple(pair for pair in values.items() if pair not in list(costs))),
-        measured,
-        felt,
-        noise=_NOISE,
-        step=_STEP,
-        most_rounds=_MOST_ROUNDS,
-    )
-    return replace(fit, undetermined=tuple(n for n in free if n in fit.undetermined or n not in fit.values))
+    fit = fit_constants(step_times, measured, felt, noise=_NOISE, step=_STEP, most_rounds=_MOST_ROUNDS)
+    undetermined = tuple(name for name in free if name in fit.undetermined or name not in fit.values)
+    return replace(fit, undetermined=undetermined)
 
 
-def with_costs(scenario: Scenario, values: Mapping[str, float]) -> Scenario:
+def _with_costs(scenario: Scenario, values: Mapping[str, float]) -> Scenario:
     costs = scenario.software.costs.model_copy(update=values)
     return scenario.model_copy(update={"software": scenario.software.model_copy(update={"costs": costs})})
 

@@ -31,7 +31,9 @@ def _plain(timings: Timings) -> Timed:
     m, n, k = (timings.sizes[name] for name in "mnk")
     kernel = _gemm(Gemm(m, n, k, _dtype(timings)), accumulates=timings.operation == "wgrad")
     large = (m >= 1024) & (np.minimum(n, k) >= 512)
-    return Timed(timings, (kernel,), large, 1, _quantisation(timings), _quantised_bytes(m * k))
+    return Timed(
+        timings, (kernel,), large, side_work=_quantisation(timings), side_bytes=_quantised_bytes(m * k)
+    )
 
 
 def _grouped(timings: Timings) -> Timed:
@@ -72,7 +74,8 @@ def _attention(timings: Timings) -> Timed:
     )
     # An inference kernel rotates its inputs in place, and writes keys and values to a cache as well.
     side_work = "rotation" if timings.prepares_input else None
-    return Timed(timings, (kernel,), length >= 1024, 1, side_work, 2 * queries + 3 * keys_and_values)
+    side_bytes = 2 * queries + 3 * keys_and_values
+    return Timed(timings, (kernel,), length >= 1024, side_work=side_work, side_bytes=side_bytes)
 
 
 def _gemm(shape: Gemm, *, accumulates: bool) -> Kernel:

@@ -53,7 +53,9 @@ def scenario_of(run: Run, overrides: Mapping[str, Any], profile: ProfileSource) 
 def _has(document: Document, dotted: str) -> bool:
     key, _, rest = dotted.partition(".")
     value = document.get(key)
-    return isinstance(value, dict) and _has(value, rest) if rest else value is not None
+    if not rest:
+        return value is not None
+    return isinstance(value, dict) and _has(value, rest)
 
 
 def _row(run: Run, overrides: Mapping[str, Any], profile: ProfileSource) -> Row:
