@@ -50,6 +50,7 @@ def test_the_header_is_found_without_expected_names(table_of):
         ("name;time_us\na;7\nb;1.234\n", r"line 3: time_us '1.234' is ambiguous: it may be 1.234 or 1234"),
         ('name,time_us\na,"1,234"\n', "line 2: .* ambiguous"),
         ("name;time_us\na;1,5\nb;2,5\nc;1.5\n", "line 4: time_us is '1.5'"),
+        ("name;time_us\na;1,5\nb;1,5\nc;1.5\n", "line 4: time_us is '1.5'"),
         ("name,time_us\na,1\nb,fast\n", "line 3: time_us is 'fast'"),
         ("name,time_us\na,nan\n", "line 2: time_us is 'nan'"),
         ("name,time_us\na,1e999\n", "line 2: time_us is '1e999'"),

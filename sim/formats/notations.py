@@ -19,17 +19,12 @@ _GLANCE = 100  # texts; these usually rule one notation out, which halves the wo
 
 
 def readings(texts: NDArray[Any], *, dots_may_group: bool) -> list[NDArray[np.float64]]:
-    """The values in each notation that suits all the texts, the decimal point's first.
-
-    If neither does, those in the likelier one, with NaN for the rest.
-    """
+    """The values in each notation that is not ruled out, the decimal point's first; NaN where it fails."""
     if not (dots_may_group and (np.strings.find(texts, ".") >= 0).any()):
         with suppress(ValueError):
             return [texts.astype(np.float64)]
     likely = [mark for mark, notation in _NOTATIONS.items() if all(map(notation.fullmatch, texts[:_GLANCE]))]
-    tried = [_reading(texts, decimal) for decimal in likely or _NOTATIONS]
-    complete = [values for values in tried if np.isfinite(values).all()]
-    return complete or [max(tried, key=lambda values: np.isfinite(values).sum())]
+    return [_reading(texts, decimal) for decimal in likely or _NOTATIONS]
 
 
 def _reading(texts: NDArray[Any], decimal: str) -> NDArray[np.float64]:

@@ -65,13 +65,16 @@ class Table:
         if empty is not None:
             wanted &= self.texts != ""
         found = readings(self.texts[wanted], dots_may_group=self.separator != ",")
-        values, rival = np.full((2, len(self.texts)), np.nan if empty is None else empty, dtype=np.float64)
-        values[wanted], rival[wanted] = found[0], found[-1]
-        if (unread := wanted & ~np.isfinite(values)).any():
-            row, column = np.argwhere(unread[cells])[0]
+        tried = np.full((len(found), len(self.texts)), np.nan if empty is None else empty, dtype=np.float64)
+        tried[:, wanted] = found
+        unread = wanted & ~np.isfinite(tried)
+        complete = tried[~unread.any(axis=1)]
+        if not len(complete):
+            row, column = min((np.argwhere(each[cells]) for each in unread), key=len)[0]  # the nearer miss
             text = self.texts[cells[row, column]]
             shown = repr(text[:40]) if text else "empty"
             raise ScenarioError(f"{self.where(row)}: {names[column]} is {shown}; expected a number")
+        values, rival = complete[0], complete[-1]
         if (ambiguous := wanted & (values != rival)).any():
             row, column = np.argwhere(ambiguous[cells])[0]
             cell = cells[row, column]
@@ -80,7 +83,7 @@ class Table:
                 f"{values[cell]:g} or {rival[cell]:g}; save the file without thousands separators, "
                 "or with other than three decimals"
             )
-        return np.take(values, cells)
+        return np.asarray(values[cells])
 
     def _position(self, name: str) -> int:
         if name not in self.names:
