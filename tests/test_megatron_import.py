@@ -258,3 +258,9 @@ def test_a_log_is_a_measured_run(tmp_path):
         "fp32",
         ("mlp", "moe_act"),
     )
+
+
+def test_a_script_is_named_by_a_string_and_takes_many_arguments(tmp_path):
+    (tmp_path / "train.sh").write_text("python pretrain_gpt.py --num-layers ${25}")
+    imported = import_megatron(str(tmp_path / "train.sh"), variables={"25": "12"})
+    assert imported.document["model"]["layers"] == 12

@@ -44,7 +44,7 @@ class Imported:
 
 
 def import_megatron(
-    path: Path,
+    path: str | Path,
     overrides: Mapping[str, object] | None = None,
     variables: Mapping[str, str] | None = None,
     launch: int = 1,
@@ -54,7 +54,7 @@ def import_megatron(
     `variables` is a script's environment, with "1", "2"... for its arguments. `launch` chooses among the
     runs of a script that has several.
     """
-    return import_text(read_text(path, LOG_BYTES), path, overrides, variables, launch)
+    return import_text(read_text(Path(path), LOG_BYTES), Path(path), overrides, variables, launch)
 
 
 def import_text(
