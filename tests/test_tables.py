@@ -5,14 +5,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sim.formats import notations, tables
+from sim.formats import cells, notations
 from sim.formats.output import check_writable, open_output, write_csv, write_text
 from sim.formats.tables import read_table
 from sim.spec.errors import ScenarioError
 
 
-@pytest.fixture
-def table_of(tmp_path):
+@pytest.fixture(params=["small", "large"])
+def table_of(tmp_path, monkeypatch, request):
+    if request.param == "large":
+        monkeypatch.setattr(cells, "_ARROW_FROM_BYTES", 0)
+
     def read(content, expect=("name", "time_us")):
         path = tmp_path / "t.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -75,13 +78,22 @@ def test_an_empty_cell_may_be_given_a_value(table_of):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_numbers_survive_any_notation(table_of, monkeypatch, seed):
-    monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 16)
+    monkeypatch.setattr(cells, "_CELLS_AT_ONCE", 16)
     monkeypatch.setattr(notations, "_TEXTS_AT_ONCE", 7)
     values = np.random.default_rng(seed).integers(-(10**9), 10**9, 30) / 100
     separator, marks = ",;\t"[seed % 3], str.maketrans(",.", [",.", ".,", " ,", "'."][seed % 4])
     rows = [f'x{separator}"{format(value, ",.2f").translate(marks)}"' for value in values]
     table = table_of("\n".join([f"name{separator}time_us", *rows]))
     assert table.numbers("time_us").tolist() == values.tolist()
+
+
+@pytest.mark.parametrize("last", ["z,0", '"z", 0', "z,0,,"])
+def test_a_long_table_keeps_its_lines_whatever_its_last_row(table_of, last):
+    rows = [f"row {number},{number}" for number in range(80_000)]  # more than one of Arrow's blocks
+    table = table_of("\r\n".join(["A title", "name,time_us", *rows, "", last]))
+    assert table.numbers("time_us").tolist() == [*range(80_000), 0]
+    assert table.lines.tolist() == [*range(3, 80_003), 80_004]
+    assert table.text("name")[-2:].tolist() == ["row 79999", "z"]
 
 
 def test_a_failed_write_leaves_the_old_file_alone(tmp_path):

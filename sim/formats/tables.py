@@ -1,37 +1,29 @@
 """CSV as people and spreadsheets save it, with the file's line number kept for every row."""
 
-import csv
-import io
 import re
-from array import array
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.formats.cells import Source, Texts
 from sim.formats.notations import readings
 from sim.spec.documents import read_bytes
 from sim.spec.errors import ScenarioError
 
 TABLE_BYTES = 256 * 2**20
-TABLE_CELLS = 100_000_000
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_ROWS = 50
-_CELLS_AT_ONCE = 20_000
-
-Texts = NDArray[Any]  # of numpy's variable-width strings
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Cells repeat, so each points to its text, which is then stored and parsed far less often."""
-
     path: Path
     names: tuple[str, ...]  # as `column_name` gives them; a column without one is unnamed_N
     texts: Texts  # stripped
@@ -108,10 +100,10 @@ def read_table(path: Path, expect: Collection[str] = ()) -> Table:
     content = read_bytes(path, TABLE_BYTES)
     try:
         header = _find_header(path, content, expect)
-        table = _below(header, path, content)
+        texts, cells, lines = Source(path, content, header.separator).cells(header.line, len(header.names))
     except UnicodeDecodeError:
         raise _not_text(path) from None
-    filled = (table.texts != "")[table.cells]
+    filled = (texts != "")[cells]
     used = [index for index, name in enumerate(header.names) if name or filled[:, index].any()]
     names = tuple(header.names[index] or f"unnamed_{index + 1}" for index in used)
     [(name, times)] = Counter(names).most_common(1)
@@ -120,23 +112,12 @@ def read_table(path: Path, expect: Collection[str] = ()) -> Table:
         raise ScenarioError(f"{path}, line {header.line}: {times} columns are named '{name}'; {way_out}")
     if not filled.any():
         raise ScenarioError(f"{path}: no rows below the header on line {header.line}")
-    table = replace(table, names=names, cells=table.cells[:, used])
+    table = Table(path, names, texts, cells[:, used], lines, header.line, header.separator)
     return table if filled.all() else table.take(filled.any(axis=1))
 
 
 def _not_text(path: Path) -> ScenarioError:
     return ScenarioError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'")
-
-
-def _rows(path: Path, content: bytes, separator: str, after_line: int = 0) -> Iterator[tuple[int, list[str]]]:
-    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", newline="")
-    reader = csv.reader(islice(text, after_line, None), delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            if row:
-                yield after_line + reader.line_num, row
-    except csv.Error as error:
-        raise ScenarioError(f"{path}, line {after_line + reader.line_num}: {error}") from None
 
 
 def _find_header(path: Path, content: bytes, expect: Collection[str]) -> _Header:
@@ -146,7 +127,7 @@ def _find_header(path: Path, content: bytes, expect: Collection[str]) -> _Header
     candidates = []
     for separator in SEPARATORS:
         with suppress(ScenarioError):  # under the wrong separator a wide row is one oversized cell
-            for line, row in islice(_rows(path, content, separator), HEADER_WITHIN_ROWS):
+            for line, row in islice(Source(path, content, separator).rows(), HEADER_WITHIN_ROWS):
                 names = [column_name(cell) for cell in row]
                 if any(names) and not row[0].lower().startswith("sep="):
                     candidates.append(_Header(separator, line, names))
@@ -160,41 +141,3 @@ def _find_header(path: Path, content: bytes, expect: Collection[str]) -> _Header
         return len(filled) > 1, len(expected), words, filled[-1], -header.line
 
     return max(candidates, key=likeness)
-
-
-def _below(header: _Header, path: Path, content: bytes) -> Table:
-    """A batch at a time, since Python's strings take many times the memory of the arrays."""
-    width, rows = len(header.names), _rows(path, content, header.separator, after_line=header.line)
-    texts, cells, lines = [], array("i"), array("q")
-    numbers = count()
-    while True:
-        batch: list[str] = []
-        for line, row in islice(rows, 1 + _CELLS_AT_ONCE // width):
-            batch += row if len(row) == width else _fitted(row, width, path, line)
-            lines.append(line)
-        if len(lines) * width > TABLE_CELLS:
-            raise ScenarioError(f"{path}: more cells than the limit of {TABLE_CELLS:,}")
-        index: defaultdict[str, int] = defaultdict(numbers.__next__)  # a new text takes the next number
-        cells.fromlist([index[text] for text in batch])
-        texts.append(np.array([text.strip() for text in index], dtype=np.dtypes.StringDType()))
-        if not batch:
-            break
-    return Table(
-        path,
-        tuple(header.names),
-        np.concatenate(texts),
-        np.asarray(cells).reshape(-1, width),
-        np.asarray(lines),
-        header.line,
-        header.separator,
-    )
-
-
-def _fitted(row: list[str], width: int, path: Path, line: int) -> list[str]:
-    """Spreadsheets leave off the empty cells at the end of a row, or add some."""
-    if "".join(row[width:]).strip():
-        raise ScenarioError(
-            f"{path}, line {line}: {len(row)} cells under a header of {width}; "
-            "remove the extra ones, or quote a cell that holds the separator"
-        )
-    return row[:width] + [""] * (width - len(row))

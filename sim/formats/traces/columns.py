@@ -117,7 +117,7 @@ def _places(
     table: Columns, labels: dict[str, NDArray[np.int64]], request: Request
 ) -> tuple[list[NDArray[np.int64]], list[NDArray[Any]]]:
     """The labels along each axis but the experts', and every row's index on each axis that it fixes."""
-    zeros = np.zeros(len(table), dtype=np.int64)
+    zeros = np.broadcast_to(0, len(table))
     axes, places = [], []
     for name in RECORD_AXES:
         axes.append(np.unique(labels.get(name, zeros[:1])))
@@ -131,6 +131,8 @@ def _places(
 
 
 def _first_repeat(flat: NDArray[np.intp]) -> int | None:
+    if (flat[1:] > flat[:-1]).all():  # as most files are written
+        return None
     order = np.argsort(flat, kind="stable")
     repeats = order[1:][np.diff(flat[order]) == 0]
     return int(repeats.min()) if repeats.size else None

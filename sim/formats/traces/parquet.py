@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from sim.formats.tables import TABLE_CELLS, column_name
+from sim.formats.cells import TABLE_CELLS
+from sim.formats.tables import column_name
 from sim.spec.errors import ScenarioError
 
 

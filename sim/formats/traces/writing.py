@@ -8,8 +8,9 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.formats.cells import TABLE_CELLS
 from sim.formats.output import open_output
-from sim.formats.tables import TABLE_BYTES, TABLE_CELLS
+from sim.formats.tables import TABLE_BYTES
 from sim.formats.traces.recording import COUNT_AXES
 from sim.spec.errors import ScenarioError
 from sim.spec.trace import Trace
