@@ -233,7 +233,7 @@ CASES: list[tuple[str, str, Maker, int, str]] = [
     ("nccl-tests log", "all_reduce.log", written_for(read_nccl_tests, write_all_reduces), 3000, "rows"),
     ("`calibrate`, kernels", "gemm.csv", written_for(calibrate, write_gemms), 1000, "rows"),
     ("`calibrate`, links", "all_reduce.log", written_for(calibrate, write_all_reduces), 30, "rows"),
-    ("`calibrate`, runs", "runs.jsonl", written_for(calibrate, write_runs), 1, "runs"),
+    ("`calibrate`, runs", "runs.jsonl", written_for(calibrate, write_runs), 1, "run"),
 ]
 
 
