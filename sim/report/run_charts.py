@@ -7,12 +7,11 @@ import numpy as np
 from sim.analysis.breakdown import TRAFFIC
 from sim.analysis.course import Course
 from sim.analysis.result import Result
-from sim.hardware.tiers import Floats, Ints
 from sim.report import numbers, palette
 from sim.report.charts import Spec, axis, chart, hover, label_axis, limit_line, time_unit
 from sim.report.document import Section
-from sim.spec.arrays import Floats
 from sim.report.numbers import GIB
+from sim.spec.arrays import Floats, Ints
 
 MOST_MOMENTS = 2000  # on one memory curve
 MOST_CELLS = 60_000

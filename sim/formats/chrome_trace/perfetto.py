@@ -21,8 +21,8 @@ from sim.formats.chrome_trace.slices import (
     placement,
     thread_name,
 )
-from sim.hardware.tiers import Floats
 from sim.schedule.action import Action
+from sim.spec.arrays import Floats
 
 _PATH_THREAD, _PASS_THREAD = 1, 2
 

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sim.analysis.breakdown import TRAFFIC
-from sim.hardware.tiers import Floats, Ints
+from sim.spec.arrays import Floats, Ints
 
 Event = dict[str, Any]
 NANOSECOND, MICROSECOND = 1, 1000  # ticks

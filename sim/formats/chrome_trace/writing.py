@@ -58,7 +58,8 @@ def _checked(run: Run, ranks: Iterable[int]) -> list[int]:
     shown, operators = sorted(set(map(int, ranks))), 0
     check_ranks(run.scenario, shown)
     for count, rank in enumerate(shown):
-        for passage, _ in run.plan.costing.scores[locate(run, rank)[0].index].versions.values():
+        score = run.plan.costing.scores[locate(run, rank)[0].index]
+        for passage, _ in map(score.version_of, score.agenda.numbers):
             operators += sum(len(part.beat.kernels) for piece in passage.template.pieces for part in piece)
         if operators > MOST_OPERATORS:
             way_out = (
