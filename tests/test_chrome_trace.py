@@ -12,7 +12,7 @@ from core_cases import HIDDEN, MOE, REALISTIC, SEQ, TRAFFIC, close, simulated, t
 from page_cases import sampled
 
 import sim
-from sim.analysis.breakdown import union
+from sim.analysis.intervals import union
 from sim.analysis.timeline import timeline
 from sim.cli.main import main
 from sim.formats import chrome_trace

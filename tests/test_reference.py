@@ -63,6 +63,34 @@ def test_skewed_pairs_with_a_straggler(schedule, dispatcher):
     assert breakdown_error(*check_step(scenario)) < 0.02
 
 
+@pytest.mark.parametrize("load", ["balanced", "uniform"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"schedule": "dualpipe", "pp": 2},
+        {"schedule": "1f1b", "pp": 2, "tp": 2, "overlap": ["ep", "tp", "dp_grad", "dp_param"]},
+        {"schedule": "1f1b", "pp": 1, "cp": 2, "zero": 2},
+    ],
+)
+def test_long_pairs_that_coast_and_are_disturbed(keys, load):
+    """With several layers a pair sleeps through most of its pieces, and even loads repeat earlier courses."""
+    fast_links = {"scale_up": {"size": 2, "bandwidth": "400 GB/s"}, "scale_out": {"bandwidth": "200 GB/s"}}
+    keys = {"overlap": ["ep", "pp"]} | fast_links | keys
+    scenario = toy(MOE, REALISTIC, devices=8, layers=10, ep=4, global_batch=24, load=load, **keys)
+    assert breakdown_error(*check_step(scenario)) < 0.02
+
+
+@pytest.mark.parametrize("fault", [{"factor": 3}, {"dead": True}])
+def test_replicas_fold_around_a_faulty_link(monkeypatch, fault):
+    monkeypatch.setattr("sim.schedule.folding.CHEAP_LAYER_PASSES", 0)
+    keys = {"devices": 32, "scale_up": {"size": 2}, "pp": 2, "global_batch": 32}
+    scenario = toy(SLOW_LEAVES, slow_links=[{"rank": 5} | fault], **keys)
+    result = sim.simulate(scenario)
+    # Ranks 4 and 5 share a node and stand alone; 6 and 7 share their leaf; the other twelve are alike.
+    assert [len(each) for each in result.details.run.plan.setting.classes] == [12, 1, 1, 2]
+    assert result.step_time_s == close(Reference(scenario).step_time(), 0.012)
+
+
 def with_trace(seed, path):
     """A random scenario whose loads differ by micro-batch, layer and sender."""
     rng = np.random.default_rng(seed)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sim.analysis.intervals import Intervals, union
 from sim.analysis.spans import Run, rank_intervals
 from sim.spec.arrays import Floats
 
@@ -15,36 +16,6 @@ class Breakdown(NamedTuple):
     seconds: dict[str, float]  # the mean over devices
     comm_busy: float  # seconds with any transfer in flight
     by_position: list[dict[str, float]]
-
-
-class Intervals(NamedTuple):
-    """Sorted and disjoint."""
-
-    start: Floats
-    end: Floats
-
-    @property
-    def length(self) -> float:
-        return float((self.end - self.start).sum())
-
-    def overlap(self, other: "Intervals") -> float:
-        if not (len(self.start) and len(other.start)):
-            return 0.0
-        before = np.concatenate([[0.0], np.cumsum(self.end - self.start)])
-
-        def covered(times: Floats) -> float:
-            index = np.searchsorted(self.start, times, side="right")
-            return float((before[index] - np.maximum(self.end[index - 1] - times, 0) * (index > 0)).sum())
-
-        return covered(other.end) - covered(other.start)
-
-
-def union(intervals: Floats) -> Intervals:
-    """From [interval, start or end]."""
-    # Which start goes with which end makes no difference to the time that they cover.
-    start, end = np.sort(intervals[:, 0]), np.sort(intervals[:, 1])
-    start[1:] = np.maximum(start[1:], end[:-1])
-    return Intervals(start, end)
 
 
 def break_down(run: Run) -> Breakdown:
@@ -75,17 +46,17 @@ def _of_cohort(run: Run, cohort: int) -> Floats:
     seconds["compute"] = busy[:-1].sum() - seconds["recompute"]
 
     sending = spans.wire_end > spans.start
-    sent_until = np.where(sending, spans.wire_end, begin)
-    own = Intervals(np.where(sending, spans.start, begin), sent_until)
-    rest = Intervals(np.maximum(busy_from, sent_until), np.maximum(end, sent_until))
-    exposed = np.bincount(role, (own.end - own.start) - (end - busy_from) + (rest.end - rest.start), roles)
+    sent_from, sent_until = np.where(sending, spans.start, begin), np.where(sending, spans.wire_end, begin)
+    rest_from, rest_until = np.maximum(busy_from, sent_until), np.maximum(end, sent_until)  # of the work
+    hidden = (end - busy_from) - (rest_until - rest_from)
+    exposed = np.bincount(role, sent_until - sent_from - hidden, roles)
     for transfer, time in zip(score.pieces.transfers, exposed.tolist(), strict=True):
         if transfer:
             seconds[transfer.kind] += time
 
+    own, rest = Intervals(sent_from, sent_until), Intervals(rest_from, rest_until)
     beside = _add_flights(seconds, _flights(run, cohort), own, rest)
-    stalled = rest.start > sent_until
-    waiting = Intervals(sent_until[stalled], rest.start[stalled])
+    waiting = Intervals(sent_until, rest_from)
     seconds["host"] = waiting.length - beside.overlap(waiting)
     stream = run.plan.streams[cohort]
     done = max(stream.tail.end, beside.end[-1] if len(beside.end) else 0.0)

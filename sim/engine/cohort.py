@@ -4,7 +4,10 @@ from array import array
 from collections.abc import Callable
 from struct import Struct
 
+import numpy as np
+
 from sim.engine.job import Job
+from sim.spec.arrays import Floats
 
 # A row of the log of the compute stream. A coasted stretch has only the first three.
 LOG_COLUMNS = ("first", "stop", "start", "work_end", "wire_end", "released", "worked")
@@ -23,6 +26,11 @@ class Cohort:
         self.on_visit: Then | None = None  # set while it coasts
         self._rate, self._reading, self._since, self._drags = 1.0, 0.0, 0.0, 0
         self._working: Job | None = None
+
+    def tables(self) -> tuple[Floats, Floats]:
+        """The two logs as [row, column], once nothing more is added to them."""
+        log, exchanges = np.frombuffer(self.log), np.frombuffer(self.exchanges)
+        return log.reshape(-1, len(LOG_COLUMNS)), exchanges.reshape(-1, len(EXCHANGE_COLUMNS))
 
     def work_clock(self, now: float) -> float:
         return self._reading + (now - self._since) * self._rate

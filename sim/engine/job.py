@@ -13,6 +13,7 @@ class Job:
     def __init__(self, env: Environment, done: Callable[["Job", float], None]) -> None:
         self._env, self._done = env, done
         self.timer: Event | None = None  # None unless it is running
+        self.rate = 1.0
 
     def start(self, now: float, work: float, rate: float = 1.0) -> None:
         self.rate = rate
@@ -21,6 +22,9 @@ class Job:
         timer.callbacks.append(self._ring)
 
     def set_rate(self, now: float, rate: float) -> None:
+        if not self.timer:
+            self.rate = rate
+            return
         left = (self._due - now) * self.rate
         self._due, self.rate = now + left / rate, rate
         if self._due < self._alarm:  # a later end is noticed when the old timer rings

@@ -65,6 +65,7 @@ class Weave:
     first: int
     cues: list[Cue]
     least_left: list[float]  # [cue, and the end]: no version computes less from there on
+    is_even: bool  # whether it has one version, with the same work for every rank
 
 
 @dataclass(slots=True, eq=False)

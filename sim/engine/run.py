@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 from simpy import Environment
 
-from sim.engine.cohort import EXCHANGE_COLUMNS, LOG_COLUMNS, Cohort
+from sim.engine.cohort import Cohort
 from sim.engine.job import Job
 from sim.engine.program import Program, Task
 from sim.engine.serial import Serial
@@ -57,10 +56,9 @@ class _Engine:
             raise DeadlockError(f"{len(stuck)} tasks can never run: {_who_waits(stuck[0])}")
         for serial in self._serials:
             serial.close()
+        tables = [cohort.tables() for cohort in self._cohorts]
         return Outcome(
-            max(task.end for task in tasks),
-            [np.frombuffer(cohort.log).reshape(-1, len(LOG_COLUMNS)) for cohort in self._cohorts],
-            [np.frombuffer(cohort.exchanges).reshape(-1, len(EXCHANGE_COLUMNS)) for cohort in self._cohorts],
+            max(task.end for task in tasks), [log for log, _ in tables], [sent for _, sent in tables]
         )
 
     def _start(self, task: Task, now: float) -> None:

@@ -95,13 +95,14 @@ class Links:
     def _share_fully(self, jobs: dict[Job, Transfer], followed: set[int]) -> Grants:
         """Solve for these jobs and all that a chain of overbooked links joins to them."""
         meeting, overbooked = list(jobs.values()), self._overbooked
-        for transfer in meeting if not overbooked <= followed else ():
-            for link in (transfer.links.keys() & overbooked) - followed:
-                followed.add(link)
-                for job, other in self._users[link].items():
-                    if job not in jobs:
-                        jobs[job] = other
-                        meeting.append(other)
+        for transfer in meeting:
+            for link in transfer.links:
+                if link in overbooked and link not in followed:
+                    followed.add(link)
+                    for job, other in self._users[link].items():
+                        if job not in jobs:
+                            jobs[job] = other
+                            meeting.append(other)
         if (grants := self._solved.get(key := tuple(meeting))) is None:
             grants = max_min([Claim(self._tight_shares(transfer), transfer.weight) for transfer in meeting])
             if len(meeting) <= FEW:

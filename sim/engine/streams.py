@@ -1,19 +1,22 @@
 """A woven task's two streams: work on one, and exchanges in a queue beside it. This keeps no timer."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import cache
 from math import inf
 
 import numpy as np
 
 from sim.engine.cohort import Cohort, Then, exchange_row, log_row
-from sim.engine.program import Pieces, Task, Transfer
+from sim.engine.program import Pieces, Task, Transfer, Weave
 from sim.engine.sharing import Claim, max_min
 from sim.spec.arrays import Floats
 
 ROUNDING = 1 + 1e-15  # a timer may ring this much before the event that it was set for
 Release = tuple[float, float]  # when a piece's inputs were all there: in time, and on the work clock
 AT_ONCE: Release = (0.0, 0.0)
+# Given the weave, its cue, the task's last, the time and the horizon: the cue and time to go on from.
+AtRest = Callable[[Weave, int, int, float, float], tuple[int, float]]
 
 
 class Lane:
@@ -30,7 +33,8 @@ class Lane:
 
 
 class Streams:
-    def __init__(self, cohort: Cohort, pieces: Pieces) -> None:
+    def __init__(self, cohort: Cohort, pieces: Pieces, at_rest: AtRest) -> None:
+        self._at_rest, self._horizon = at_rest, 0.0  # the horizon is set while it catches up
         self._cohort, self._work, self._wire = cohort, pieces.work.data, pieces.wire.data
         self._log, self._log_exchange = cohort.log.frombytes, cohort.exchanges.frombytes
         self.due = inf  # on the work clock: the end of the work that runs
@@ -40,7 +44,7 @@ class Streams:
         self._rates_together = cache(_rates_together)
         self._sending = False  # whether the present piece's own transfer is in flight
         self._queue: deque[tuple[int, Transfer]] = deque()  # of exchanges; its head is in flight
-        self._landed: dict[int, Release] = {}
+        self._landed: dict[int, Release | None] = {}  # None from when an exchange is queued
         self._awaited = -1
 
     def begin(self, task: Task, now: float) -> None:
@@ -69,7 +73,8 @@ class Streams:
 
     def catch_up(self, now: float) -> None:
         """Play the events up to now, in order."""
-        time_at, exchange, inline, horizon = self._cohort.time_at, self.exchange, self.inline, now * ROUNDING
+        time_at, exchange, inline = self._cohort.time_at, self.exchange, self.inline
+        self._horizon = horizon = now * ROUNDING
         while True:
             work_end, lane = time_at(self.due), exchange if exchange.end <= inline.end else inline
             if (landing := lane.end) < work_end and landing <= horizon:
@@ -78,7 +83,8 @@ class Streams:
             elif work_end <= horizon:
                 self.end_work(work_end)
             else:
-                return
+                break
+        self._horizon = 0.0
 
     def let_go(self, lane: Lane, now: float) -> None:
         """Its transfer no longer slows the work or the other lane: it has landed, or the engine takes it."""
@@ -101,12 +107,13 @@ class Streams:
                 assert transfer
                 self._cue += 1
                 self._queue.append((piece, transfer))
+                self._landed[piece] = None
                 if len(self._queue) == 1:
                     self._take_off(self.exchange, piece, transfer, now)
                 continue
             release = self._release
             if needs is not None:
-                if (landed := self._landed.pop(self._base + needs, None)) is None:
+                if (landed := self._landed.pop(self._base + needs, AT_ONCE)) is None:
                     self._awaited = self._base + needs
                     return
                 release = landed if landed > release else release
@@ -143,13 +150,11 @@ class Streams:
         return self._worked
 
     def _end_piece(self, now: float) -> None:
-        piece = self._base + self._cue
-        self._log(
-            log_row(
-                piece, piece + 1, self._began, self._work_end, self._wire_end, self._released, self._worked
-            )
-        )
+        piece, work_end, wire_end = self._base + self._cue, self._work_end, self._wire_end
+        self._log(log_row(piece, piece + 1, self._began, work_end, wire_end, self._released, self._worked))
         self._cue += 1
+        if self._horizon and self._weave.is_even and not self._queue and self._free is None:
+            self._cue, now = self._at_rest(self._weave, self._cue, self._stop, now, self._horizon)
         self._begin_next(now)
 
     def _take_off(self, lane: Lane, piece: int, transfer: Transfer, now: float) -> None:

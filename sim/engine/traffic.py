@@ -58,9 +58,9 @@ class Traffic:
     ) -> None:
         job = Job(self._env, self._land)
         self._in_flight[job] = transfer, drags, visits, then
-        job.start(now, seconds)
         if transfer.links:
             self._links.join(now, job, transfer)
+        job.start(now, seconds, job.rate)
         for cohort in drags:
             cohort.drag(now, 1 - transfer.drag, +1)
 

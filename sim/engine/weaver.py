@@ -10,6 +10,7 @@ from math import inf
 from simpy import Environment
 
 from sim.engine.cohort import Cohort, Then
+from sim.engine.echoes import Echoes
 from sim.engine.job import Job
 from sim.engine.program import Pieces, Task
 from sim.engine.streams import Lane, Streams
@@ -18,7 +19,8 @@ from sim.engine.traffic import Launch
 
 class Weaver:
     def __init__(self, env: Environment, cohort: Cohort, pieces: Pieces, launch: Launch) -> None:
-        self._cohort, self._launch, self.streams = cohort, launch, Streams(cohort, pieces)
+        self._cohort, self._launch = cohort, launch
+        self.streams = Streams(cohort, pieces, Echoes(cohort, pieces).skip)
         self._working, self._coasting = Job(env, self._worked), Job(env, self._woken)
         self._then: Then | None = None  # None between tasks
 

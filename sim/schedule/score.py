@@ -84,7 +84,8 @@ def _weave_of(passage: Passage) -> Weave:
         Cue(mode, template.needs.get(index), transfer, passage.by_rank.get(index))
         for index, (mode, transfer) in enumerate(zip(template.modes, passage.transfers, strict=True))
     ]
-    return Weave(passage.first, cues, [*np.cumsum(least[::-1])[::-1].tolist(), 0.0])
+    least_left = [*np.cumsum(least[::-1])[::-1].tolist(), 0.0]
+    return Weave(passage.first, cues, least_left, is_even=len(passage.work) == 1 and not passage.by_rank)
 
 
 def _gather(passages: list[Passage], column: str) -> Floats:
