@@ -28,7 +28,7 @@ NEAR_THE_LIMIT = 0.8  # of a device's memory
 def _predict(case: Case, left_out: Values) -> Row:
     result = sim.simulate(case.scenario)
     unseen = step_time(case, left_out)
-    return row_of(case.run, result) | {
+    return row_of(case.run, {"result": result.to_dict()}) | {
         "unseen_s": unseen,
         "kind": confidence.kind_of_run(case.scenario, result.breakdown_s["host"] / result.step_time_s),
         "fullness": result.memory["reserved_bytes"] / result.memory["capacity_bytes"],

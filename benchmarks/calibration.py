@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-from sim.formats.runs import Run, read_runs
+from sim.formats.runs import MeasuredRun, read_runs
 from sim.study.calibrate import calibrate
 from sim.study.evidence import Evidence
 from sim.study.scoring import LARGE_SWEEP
@@ -18,7 +18,7 @@ from sim.study.validate import validate
 GIVEN = 3
 
 
-def errors_on_the_rest(runs: list[Run], seed: int) -> tuple[float, float]:
+def errors_on_the_rest(runs: list[MeasuredRun], seed: int) -> tuple[float, float]:
     """Before and after calibrating on runs drawn at random."""
     given = random.Random(seed).sample(runs, GIVEN)
     rest = [run for run in runs if run not in given]

@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 from preset_files import microseconds, rounded, update_preset
 
-from sim.formats.kernel_timings import COLUMNS, Array, Timings, timings_in
+from sim.formats.kernel_timings import COLUMNS, Timings, timings_in
 from sim.formats.tables import Table, read_table
 from sim.loading import RESOLVER
 from sim.spec import presets
+from sim.spec.arrays import Floats
 from sim.spec.curves import Curves
 from sim.spec.device import Device
 from sim.study.fit_kernels import RANGES, KernelFit, fit_curves, roofline_time, with_curves
@@ -65,7 +66,7 @@ def fit_devices(data: Path) -> dict[str, Device]:
     tables = [read_table(data / "kernels" / f"{kind}.csv", COLUMNS) for kind in KINDS]
     devices: dict[str, Device] = {}
     checked: dict[str, Device] = {}  # fitted without the held-out shapes, as are their relatives
-    errors: dict[tuple[str, str], list[Array]] = defaultdict(list)
+    errors: dict[tuple[str, str], list[Floats]] = defaultdict(list)
     for plan in PLANS:
         timings = [group for table in tables for group in _timings(table, plan)] + _published(plan)
         partial = _fit(plan, [group.take(~_held_out(group)) for group in timings], checked)
@@ -110,7 +111,7 @@ def _published(plan: Plan) -> list[Timings]:
 
 
 def _attention(
-    source: str, operation: str, seconds: Array, sizes: dict[str, object], qk_dim: int, v_dim: int
+    source: str, operation: str, seconds: Floats, sizes: dict[str, object], qk_dim: int, v_dim: int
 ) -> Timings:
     sizes = sizes | {"kv_heads": sizes["heads"], "head_dim": qk_dim, "v_head_dim": v_dim}
     arrays = {name: np.full(len(seconds), value, dtype=float) for name, value in sizes.items()}
@@ -143,13 +144,13 @@ def _label(group: Timings) -> str:
     )
 
 
-def _errors(fit: KernelFit, group: Timings) -> Array:
+def _errors(fit: KernelFit, group: Timings) -> Floats:
     """Three rows: the plain roofline's errors, the curves' errors, and 1 for a shape of training size."""
     predicted = np.array([roofline_time(group, fit.device), fit.predict(group)])
     return np.vstack([predicted / group.seconds - 1, as_kernels(group).at_training_size])
 
 
-def _print_table(errors: dict[tuple[str, str], list[Array]]) -> None:
+def _print_table(errors: dict[tuple[str, str], list[Floats]]) -> None:
     print("| Device | Kernel | Timings held out | Roofline | Curves | Curves, training sizes |")
     print("|---|---|--:|--:|--:|--:|")
     for device, label in sorted(errors, key=lambda row: (row[0] != "all", row[0], row[1].lower())):

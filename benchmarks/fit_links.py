@@ -18,9 +18,10 @@ from preset_files import microseconds, rounded, update_preset
 
 from sim.routing.reach import even_miss
 from sim.spec import presets
+from sim.spec.arrays import Floats
 from sim.spec.scenario import Scenario
 from sim.study.fit_links import RANGES, Series, bench, fit_fabrics, predict, with_fabrics
-from sim.study.fitting import Array, median_error
+from sim.study.fitting import median_error
 
 Values = dict[str, float]
 
@@ -144,18 +145,18 @@ def _dispatches(folder: Path) -> Iterator[tuple[str, Series]]:
             yield "gb200, TensorRT-LLM's dispatch (not fitted)", series
 
 
-def _token_bytes_and_seconds(rows: pd.DataFrame, dtype: str) -> tuple[Array, Array]:
+def _token_bytes_and_seconds(rows: pd.DataFrame, dtype: str) -> tuple[Floats, Floats]:
     return rows.tokens_per_rank.to_numpy(float) * TOKEN_BYTES[dtype], rows.time_us.to_numpy(float) * 1e-6
 
 
-def _hits(ep: int, nodes: int) -> Array:
+def _hits(ep: int, nodes: int) -> Floats:
     """DeepEP's test routes each token at random within at most four nodes."""
     parts = np.repeat([ep, nodes], [ep, nodes]).tolist()
     return np.array([1 - even_miss(EXPERTS, TOP_K, EXPERTS // n, nodes, min(nodes, 4)) for n in parts])
 
 
 def _print_table(held_out: dict[str, list[Series]], fitted: dict[str, Values]) -> None:
-    errors: dict[str, list[Array]] = defaultdict(list)
+    errors: dict[str, list[Floats]] = defaultdict(list)
     for label, group in sorted(held_out.items()):
         for series in (series for series in group if len(series.sizes)):
             exact = series.scenario.software.model_copy(update={"exact": True})

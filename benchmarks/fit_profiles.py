@@ -12,18 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from preset_files import microseconds, rounded, update_preset
 from scipy.optimize import least_squares
 
 import sim
 from sim.engine.run import run
-from sim.formats.runs import Run, read_runs
+from sim.formats.runs import MeasuredRun, read_runs
 from sim.schedule.lowering import lower
 from sim.schedule.setting import Setting
 from sim.spec import presets
+from sim.spec.arrays import Floats
 
-Array = NDArray[np.float64]
 Values = dict[tuple[str, str], float]  # (preset, key)
 
 # Each constant's prior: its value, and its deviation in natural logarithms.
@@ -68,7 +67,7 @@ MOVES = (0.4, 0.2, 0.1)  # the most that a log constant changes
 
 @dataclass(frozen=True)
 class Case:
-    run: Run
+    run: MeasuredRun
     scenario: sim.Scenario
 
     @property
@@ -144,15 +143,15 @@ def _thinned(cases: list[Case]) -> list[Case]:
 class Linearised:
     values: Values
     sources: list[str]
-    misses: Array
-    slopes: Array  # [run, constant]
+    misses: Floats
+    slopes: Floats  # [run, constant]
 
     def best(self, without: str | None = None, reach: float = np.inf) -> Values:
         weights = np.array([(s != without) * SOURCE_WEIGHT / self.sources.count(s) for s in self.sources])
         here = np.log(list(self.values.values()))
         centre, spread = np.array([prior(key) for _, key in self.values]).T
 
-        def residuals(move: Array) -> Array:
+        def residuals(move: Floats) -> Floats:
             misses = (self.misses + self.slopes @ move) / NOISE
             softened = misses * np.sqrt(2 / (1 + np.hypot(1, misses)))
             return np.concatenate([np.sqrt(weights) * softened, (here + move - np.log(centre)) / spread])

@@ -167,3 +167,21 @@ def test_a_ring_hides_all_that_attention_can_cover():
         return simulated(devices=4, cp=4, seq_len=65536, scale_up={"bandwidth": bandwidth}).breakdown_s["cp"]
 
     assert exposed("100 GB/s") == 0 < exposed("1 GB/s")
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"layout.cp_mode": "alltoall"}, "cp_mode"),
+        ({"layout.prefetch_layers": 3}, "prefetch_layers"),
+        ({"layout.partition_activations": True}, "partition_activations"),
+        ({"training.recompute": ["moe_act", "mla_up_proj"]}, "mla_up_proj or moe_act"),
+        ({"cluster.device.flops.fp4": "400 TFLOP/s"}, "fp4"),
+        ({"software.costs.launch_time": "1 s"}, "software.costs"),
+    ],
+)
+def test_a_setting_with_nothing_to_act_on_is_named(changes, named):
+    base = {"training.recompute": "full"} if "partition" in named else {}
+    result = simulated(base, changes)
+    assert result.step_time_s == simulated(base).step_time_s
+    assert any(named in sentence for sentence in result.assumptions)

@@ -101,7 +101,11 @@ def _link(result: Result, path: CriticalPath) -> Holdup | None:
     if kind != "pp":  # all other traffic keeps to its position
         elsewhere = [setting.ranks(place).ravel() for place in setting.places if place.position != position]
         names = {str(rank) for ranks in elsewhere for rank in ranks.tolist()}
-        busy = busy * ~(links["source"].isin(names) | links["target"].isin(names)).to_numpy()
+        mine = [
+            names.isdisjoint(ends)
+            for ends in zip(links["source"].tolist(), links["target"].tolist(), strict=True)
+        ]
+        busy = busy * mine
     if not busy.any():
         return None
     link = links.iloc[int(busy.argmax())]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sim.analysis.confidence import Confidence
+from sim.analysis.idle_settings import idle_settings
 from sim.analysis.spans import Run
 from sim.routing.loads import groups_differ
 from sim.routing.replay import plans_placement
@@ -15,7 +16,7 @@ GIB = 2**30
 
 
 def assumptions(run: Run, confidence: Confidence) -> list[str]:
-    found = [*_hardware(run.scenario), *_experts(run), *_folding(run), *_idle_settings(run)]
+    found = [*_hardware(run.scenario), *_experts(run), *_folding(run), *idle_settings(run.scenario)]
     if confidence.outside:
         found.append(f"This is outside all that was validated: {'; '.join(confidence.outside)}.")
     return [*found, confidence.basis]
@@ -46,15 +47,17 @@ def warnings(run: Run, memory: dict[str, Any]) -> list[str]:
 
 
 def _memory_remedy(scenario: Scenario, memory: dict[str, Any]) -> str:
+    training = scenario.training
     if memory["activations_bytes"] + memory["buffers_bytes"] > memory["peak_bytes"] / 2:
-        recompute = "more recomputation, " * (scenario.training.recompute != "full")
-        return (
-            f"{recompute}{'a smaller micro_batch, ' * (scenario.training.micro_batch > 1)}a larger tp or cp"
-        )
-    return (
-        f"{'a higher zero stage, ' * (scenario.layout.zero < 3)}a larger pp, "
-        f"{'ep or ' * bool(scenario.model.moe)}tp"
-    )
+        remedies = {
+            "more recomputation": training.recompute != "full",
+            "a smaller micro_batch": training.micro_batch > 1,
+            "a larger tp or cp": True,
+        }
+    else:
+        degrees = "a larger pp, ep or tp" if scenario.model.moe else "a larger pp or tp"
+        remedies = {"a higher zero stage": scenario.layout.zero < 3, degrees: True}
+    return ", ".join(remedy for remedy, applies in remedies.items() if applies)
 
 
 def _is_woven(run: Run) -> bool:
@@ -72,7 +75,10 @@ def _hardware(scenario: Scenario) -> Iterator[str]:
     yield f"Software is {software.name}, with {software.attention} attention, {overlap}."
     curves = device.provenance.curves_from
     if software.exact:
-        yield "Operators run at their roofline and links at their stated rates, and the host costs nothing."
+        yield (
+            "Operators run at their roofline and links at their stated rates, and the host costs nothing, "
+            "whatever software.costs says."
+        )
     elif curves is None:
         yield f"No kernels of {device.name} were measured, so it takes a generic efficiency curve."
     elif curves != device.name:
@@ -97,7 +103,7 @@ def _experts(run: Run) -> Iterator[str]:
     elif loads.replay:
         yield from loads.replay.notes()
     else:
-        groups = " and expert group" * groups_differ(scenario)
+        groups = " and expert group" if groups_differ(scenario) else ""
         yield (
             f"Expert loads are {routing.load}, drawn afresh for each layer, micro-batch{groups} "
             f"from seed {scenario.seed}."
@@ -133,15 +139,3 @@ def _folding(run: Run) -> Iterator[str]:
             "Like replicas are simulated once although they share links unevenly; "
             "in tests this moved the step by at most 1.2%, and mostly not at all."
         )
-
-
-def _idle_settings(run: Run) -> Iterator[str]:
-    scenario = run.scenario
-    if scenario.model.moe is None:
-        if scenario.routing != type(scenario.routing)():
-            yield "The model is dense, so the routing section has nothing to act on."
-        return
-    if scenario.routing.pad and scenario.software.dispatcher in ("deepep", "hybridep"):
-        yield "Padded slots have a fixed shape, so they go by a plain All-to-All."
-    if scenario.overlaps("shared_expert") and scenario.overlaps("ep"):
-        yield "The ep overlap already hides the exchanges, so shared experts run in line."

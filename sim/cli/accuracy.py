@@ -8,7 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sim.cli.options import AsJson, Commands, Html, Profile, Sets, check_outputs, overrides, print_json
+from sim.cli.guards import check_outputs, watched
+from sim.cli.options import AsJson, Commands, Html, Jobs, Profile, Sets, overrides, print_json
 
 RunFiles = Annotated[
     list[Path] | None,
@@ -23,6 +24,7 @@ Measurements = Annotated[
 def validate(
     files: RunFiles = None,
     html: Html = None,
+    jobs: Jobs = None,
     sets: Sets = None,
     profile: Profile = None,
     as_json: AsJson = False,
@@ -35,13 +37,13 @@ def validate(
     from sim.formats.runs import read_runs
     from sim.report.accuracy_summary import print_validation
     from sim.report.terminal import console
-    from sim.report.tracking import tracked
     from sim.study import validate as study
 
     paths = files or [study.REFERENCE_RUNS]
     check_outputs([html], [*paths, profile])
     runs = [run for path in paths for run in read_runs(path)]
-    validation = study.validate(runs, overrides(sets), profile, tracked)
+    with watched("runs") as progress:
+        validation = study.validate(runs, overrides(sets), profile, jobs, progress)
     if failed := validation.summary["failed"]:
         print(f"Warning: {failed} of {len(runs)} runs could not be simulated.", file=sys.stderr)
     if html:
@@ -57,6 +59,7 @@ def validate(
 def calibrate(
     files: Measurements,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the profile, for --profile.")] = None,
+    jobs: Jobs = None,
     sets: Sets = None,
     profile: Profile = None,
     as_json: AsJson = False,
@@ -72,7 +75,7 @@ def calibrate(
 
     check_outputs([out], [*files, profile])
     tell = partial(print, file=sys.stderr)
-    calibration = study.calibrate(files, overrides(sets), profile, tell)
+    calibration = study.calibrate(files, overrides(sets), profile, jobs, tell)
     if out:
         write_text(out, calibration.to_yaml())
     for warning in calibration.warnings:

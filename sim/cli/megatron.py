@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from sim.cli.guards import check_outputs
 from sim.cli.options import (
     AsJson,
     Commands,
@@ -14,7 +15,6 @@ from sim.cli.options import (
     Profile,
     ScenarioName,
     Sets,
-    check_outputs,
     overrides,
     print_json,
     scenario_from,
@@ -82,8 +82,9 @@ def export_job(
     from sim.formats.megatron import export_megatron
     from sim.formats.output import write_text
 
-    check_outputs([out], [scenario, profile])
-    exported = export_megatron(scenario_from(scenario, sets, profile))
+    loaded = scenario_from(scenario, sets, profile)
+    check_outputs([out], [profile], [loaded])
+    exported = export_megatron(loaded)
     if out:
         write_text(out, exported.script)
     _tell([*(f"Megatron cannot run this as it is: {each}" for each in exported.cannot_run), *exported.notes])

@@ -20,6 +20,7 @@ Sets = Annotated[
 Profile = Annotated[Path | None, Option(metavar="FILE", help="A partial scenario, laid over before --set.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained report.")]
+Jobs = Annotated[int | None, Option(metavar="N", help="Local processes. Default: one for each core.")]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Also write the answer to a file.")]
 
 
@@ -45,20 +46,6 @@ def scenario_from(name: str, sets: list[str] | None, profile: Path | None) -> "S
     from sim.loading import load
 
     return load(name, overrides(sets), profile=profile)
-
-
-def check_outputs(outputs: list[Path | None], inputs: list[str | Path | None]) -> None:
-    """Before any long work: each output can be written, and is no input or other output."""
-    from sim.formats.output import check_writable
-
-    taken = {Path(path).resolve() for path in inputs if path and Path(path).is_file()}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise ScenarioError(
-                f"{path}: this command already reads or writes that file; choose another name"
-            )
-        check_writable(path)
-        taken.add(path.resolve())
 
 
 def print_json(document: object) -> None:

@@ -6,13 +6,14 @@ from typing import Annotated
 
 from typer import Option
 
+from sim.cli.guards import check_outputs, watched
 from sim.cli.options import (
     AsJson,
     Commands,
+    Jobs,
     Profile,
     ScenarioName,
     Sets,
-    check_outputs,
     print_json,
     scenario_from,
 )
@@ -24,6 +25,7 @@ def routing(
     save_trace: Annotated[
         Path | None, Option(metavar="FILE", help="Also save the loads as .npz, .csv or .parquet.")
     ] = None,
+    jobs: Jobs = None,
     sets: Sets = None,
     profile: Profile = None,
     as_json: AsJson = False,
@@ -35,17 +37,17 @@ def routing(
     from sim.formats.traces import write_trace
     from sim.report.routing_summary import print_fitted_load, print_routing
     from sim.report.terminal import console
-    from sim.report.tracking import tracked
     from sim.study.fit_load import fit_load
     from sim.study.remedies import remedies
     from sim.study.skew import as_trace
 
     loaded = scenario_from(scenario, sets, profile)
-    check_outputs([save_trace], [scenario, profile, loaded.routing.trace])
+    check_outputs([save_trace], [profile], [loaded])
     fitted = fit_load(loaded) if fit else None
     if save_trace:
         write_trace(save_trace, as_trace(loaded))
-    study = remedies(loaded, tracked)
+    with watched("remedies") as progress:
+        study = remedies(loaded, jobs, progress)
     if as_json:
         print_json(asdict(study) | ({"fit": asdict(fitted)} if fitted else {}))
         return

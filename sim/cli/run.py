@@ -2,19 +2,18 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
-
+from sim.cli.guards import check_outputs, watched
 from sim.cli.options import (
     AsJson,
     Commands,
     Html,
+    Jobs,
     Out,
     Profile,
     ScenarioName,
     Sets,
-    check_outputs,
     print_json,
     scenario_from,
 )
@@ -23,7 +22,6 @@ from sim.spec.errors import ScenarioError
 
 if TYPE_CHECKING:
     from sim.analysis.result import Result
-    from sim.spec.scenario import Scenario
 
 
 def run(
@@ -47,7 +45,7 @@ def run(
     if trace:
         check_not_an_input(trace)
     loaded = scenario_from(scenario, sets, profile)
-    check_outputs([html, trace, hta and first_output_in(hta)], [scenario, profile, *_files_of(loaded)])
+    check_outputs([html, trace, hta and first_output_in(hta)], [profile], [loaded])
     shown = chosen_ranks(ranks, loaded) if ranks else None
     result = simulate(loaded)
     if as_json:
@@ -61,11 +59,6 @@ def run(
         _write_report(html, result)
     if trace or hta:
         _write_traces(trace, hta, result, shown)
-
-
-def _files_of(scenario: "Scenario") -> list[str | None]:
-    cluster = scenario.cluster
-    return [scenario.routing.trace, scenario.layout.schedule_file, cluster.graph, cluster.slurm]
 
 
 def _write_report(file: Path, result: "Result") -> None:
@@ -108,8 +101,9 @@ def ledger(
     from sim.report.terminal import console
     from sim.simulation import simulate
 
-    check_outputs([out], [scenario, profile])
-    result = simulate(scenario_from(scenario, sets, profile))
+    loaded = scenario_from(scenario, sets, profile)
+    check_outputs([out], [profile], [loaded])
+    result = simulate(loaded)
     rows = result.details.ledger.rows()
     if out:
         write_csv(out, rows)
@@ -121,9 +115,7 @@ def ledger(
 
 def explain(
     scenario: ScenarioName,
-    jobs: Annotated[
-        int | None, Option(metavar="N", help="Processes for the levers. Default: all cores.")
-    ] = None,
+    jobs: Jobs = None,
     sets: Sets = None,
     profile: Profile = None,
     as_json: AsJson = False,
@@ -134,10 +126,10 @@ def explain(
     """
     from sim.report.explanation import print_explanation
     from sim.report.terminal import console
-    from sim.report.tracking import tracked
     from sim.study.explain import explain
 
-    explanation = explain(scenario_from(scenario, sets, profile), jobs, tracked)
+    with watched("levers") as progress:
+        explanation = explain(scenario_from(scenario, sets, profile), jobs, progress)
     if as_json:
         print_json(explanation.to_dict())
     else:

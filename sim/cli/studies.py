@@ -1,23 +1,22 @@
 """`compare`, `sweep`, `search` and `solve`."""
 
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
+from sim.cli.guards import check_outputs, watched
 from sim.cli.options import (
     AsJson,
     Commands,
     Html,
+    Jobs,
     Out,
     Profile,
     ScenarioName,
     Sets,
-    check_outputs,
     overrides,
     print_json,
     scenario_from,
@@ -27,14 +26,11 @@ from sim.spec.errors import ScenarioError
 
 if TYPE_CHECKING:
     from sim.loading import Source
-    from sim.study.grid import Progress
 
 Vary = Annotated[
     list[str] | None, Option(metavar="KEY=A,B,C", help="The values to try for a key. Repeatable.")
 ]
-Jobs = Annotated[int | None, Option(metavar="N", help="Local processes. Default: one for each core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Simulate on this Dask cluster instead.")]
-INTERRUPTED = 130
 
 
 def compare(
@@ -59,9 +55,9 @@ def compare(
     from sim.report.terminal import console
     from sim.study import compare as study
 
-    check_outputs([html], [*scenarios, profile])
     sources = [(_source if best_layout else scenario_from)(name, sets, profile) for name in scenarios]
-    with _watched("layouts simulated") as progress:
+    check_outputs([html], [*scenarios, profile, *_varied_names(vary)], sources)
+    with watched("layouts simulated") as progress:
         comparison = study.compare(
             sources,
             best_layout=best_layout,
@@ -101,9 +97,9 @@ def sweep(
     from sim.study.sweep import sweep_rows
     from sim.study.workers import Workers
 
-    check_outputs([out, html], [scenario, profile])
     source, journal = _source(scenario, sets, profile), _journal(scenario, vary, sets, profile)
-    with _watched("points", "; the same command goes on from here") as progress:
+    check_outputs([out, html], [scenario, profile, *_varied_names(vary)], [source])
+    with watched("points", "; the same command goes on from here") as progress:
         rows = sweep_rows(source, _varied(vary), Workers(jobs, scheduler), out, progress, journal)
     if html:
         from sim.report.pages import sweep_page
@@ -140,9 +136,9 @@ def search(
     from sim.study.search.finding import find_layouts
     from sim.study.workers import Workers
 
-    check_outputs([out, html], [scenario, profile])
     source = _source(scenario, sets, profile)
-    with _watched("layouts simulated") as progress, Workers(jobs, scheduler) as workers:
+    check_outputs([out, html], [scenario, profile, *_varied_names(vary)], [source])
+    with watched("layouts simulated") as progress, Workers(jobs, scheduler) as workers:
         found = find_layouts(source, _varied(vary), workers, top, exhaustive, front, progress)
     if out:
         write_csv(out, map(flatten, found.best))
@@ -185,7 +181,7 @@ def solve(
     goal = dict([split_setting(target, "--target")]) if target else None
     own = scenario_from(scenario, sets, profile)
     rival = scenario_from(match, match_sets, profile) if match else None
-    with _watched("values tried") as progress:
+    with watched("values tried") as progress:
         solution = study.solve(own, key, match=rival, target=goal, progress=progress)
     if as_json:
         print_json(solution.to_dict())
@@ -197,6 +193,15 @@ def _source(name: str, sets: list[str] | None, profile: Path | None) -> "Source"
     from sim.study.grid import loaded_if_valid
 
     return loaded_if_valid(name, overrides(sets), profile)
+
+
+def _varied_names(vary: list[str] | None) -> list[str]:
+    """Each may name a file."""
+    from sim.study.grid import choices_of
+
+    return [
+        value for values in choices_of(_varied(vary)).values() for value in values if isinstance(value, str)
+    ]
 
 
 def _varied(vary: list[str] | None) -> dict[str, str]:
@@ -221,19 +226,6 @@ def _journal(*command: object) -> Path | None:
         if os.access(folder, os.W_OK):
             return folder / f"sweep-{digest([Path.cwd(), command])[:16]}.unfinished"
     return None
-
-
-@contextmanager
-def _watched(things: str, after_a_stop: str = "") -> Iterator["Progress"]:
-    from sim.report.progress import progress_bar
-    from sim.study.workers import WorkersLostError
-
-    try:
-        with progress_bar(things) as progress:
-            yield progress
-    except (KeyboardInterrupt, WorkersLostError) as stop:
-        print(f"stepsim: {str(stop) or 'stopped'}{after_a_stop}", file=sys.stderr)
-        raise Exit(INTERRUPTED if isinstance(stop, KeyboardInterrupt) else 1) from None
 
 
 COMMANDS: Commands = {"compare": compare, "sweep": sweep, "search": search, "solve": solve}

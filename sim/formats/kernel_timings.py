@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.formats.tables import Table, column_name, read_table
+from sim.spec.arrays import Floats
 from sim.spec.errors import ScenarioError, suggestion
 
-Array = NDArray[np.float64]
 LARGEST_SIZE = 2**32
 
 _SECONDS = {"time_us": 1e-6, "time_ms": 1e-3, "time_s": 1.0}
@@ -56,8 +56,8 @@ class Timings:
     kind: str  # gemm, grouped_gemm or attention
     operation: str  # fwd, dgrad, wgrad, batched, expert_ffn or bwd
     dtype: str  # fp8_block is fp8 with a scale for each block
-    sizes: Mapping[str, Array]
-    seconds: Array
+    sizes: Mapping[str, Floats]
+    seconds: Floats
     source: str
     lines: NDArray[np.int64]
     causal: bool = True
@@ -122,8 +122,8 @@ def _kind(table: Table) -> str:
     )
 
 
-def _sizes(table: Table, kind: str) -> dict[str, Array]:
-    sizes: dict[str, Array] = {}
+def _sizes(table: Table, kind: str) -> dict[str, Floats]:
+    sizes: dict[str, Floats] = {}
     for name, default in _SIZES[kind].items():
         if default is None:
             values = table.numbers(name)
@@ -140,7 +140,7 @@ def _sizes(table: Table, kind: str) -> dict[str, Array]:
     return sizes
 
 
-def _seconds(table: Table) -> Array:
+def _seconds(table: Table) -> Floats:
     name = next((name for name in _SECONDS if name in table.names), None)
     if name is None:
         raise ScenarioError(

@@ -35,7 +35,7 @@ class Measured(Section):
 
 
 @dataclass(frozen=True)
-class Run:
+class MeasuredRun:
     id: str
     scenario: Document | str  # a mapping, a name or a path, for sim.load
     folder: Path  # where its relative paths start
@@ -49,11 +49,11 @@ class Run:
     missing: dict[str, str] = field(default_factory=dict)  # keys that a log leaves to --set, and why
 
 
-def read_runs(path: Path) -> list[Run]:
+def read_runs(path: Path) -> list[MeasuredRun]:
     return runs_in(read_text(path, LOG_BYTES), path)
 
 
-def runs_in(text: str, path: Path) -> list[Run]:
+def runs_in(text: str, path: Path) -> list[MeasuredRun]:
     if is_log(text):
         return [_logged_run(text, path)]
     runs = []
@@ -69,7 +69,7 @@ def runs_in(text: str, path: Path) -> list[Run]:
     return runs
 
 
-def _logged_run(text: str, path: Path) -> Run:
+def _logged_run(text: str, path: Path) -> MeasuredRun:
     imported = import_text(text, path)
     if imported.measured is None:
         raise ScenarioError(f"{path}: no 'elapsed time per iteration' lines; add the log of the last rank")
@@ -79,7 +79,9 @@ def _logged_run(text: str, path: Path) -> Run:
         raise ScenarioError(f"{path}: {error}") from None
     notes = " ".join([*imported.notes, *(f"Not modelled: {flag}." for flag in imported.unmodelled)])
     folder = path.absolute().parent
-    return Run(path.stem, imported.document, folder, measured, notes=notes or None, missing=imported.missing)
+    return MeasuredRun(
+        path.stem, imported.document, folder, measured, notes=notes or None, missing=imported.missing
+    )
 
 
 def _records(text: str, path: Path) -> Iterator[tuple[int, object]]:
@@ -109,7 +111,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:
     return record
 
 
-def _run(record: object, default_id: str, folder: Path) -> Run:
+def _run(record: object, default_id: str, folder: Path) -> MeasuredRun:
     if not isinstance(record, dict) or not isinstance(record.get("scenario"), dict | str):
         raise ScenarioError("'scenario' must be there, as a mapping, a preset's name or a path")
     if not isinstance(record.get("measured"), dict):
@@ -118,7 +120,7 @@ def _run(record: object, default_id: str, folder: Path) -> Run:
         raise ScenarioError("step_time_s must be a number of seconds")
     assumed = record.get("assumed") or []
     labels: Document = {key: str(record[key]) for key in _LABELS if record.get(key) is not None}
-    return Run(
+    return MeasuredRun(
         default_id if record.get("id") is None else str(record["id"]),
         record["scenario"],
         folder,

@@ -66,7 +66,7 @@ def parse(content: bytes | str, origin: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         written = content.encode(errors="replace") if isinstance(content, str) else content
         hint = next((f" ({advice})" for sign, advice in _HINTS.items() if sign in written), "")
-        hint *= isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError)
+        hint = hint if isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError) else ""
         raise ScenarioError(f"{origin}{line}: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise ScenarioError(f"{origin}: not text; save it as YAML or JSON in UTF-8") from None

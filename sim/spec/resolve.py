@@ -14,7 +14,7 @@ Document = dict[str, Any]
 
 # The sections that take a name, a path or a mapping, by the kind of section that holds them.
 _NAMED = {"scenario": ("model", "cluster", "software"), "cluster": ("device",)}
-_PATH_KEYS = ("trace", "graph", "schedule_file", "slurm")
+PATH_KEYS = ("trace", "graph", "schedule_file", "slurm")
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def _tidy(mapping: Mapping[Any, Any], folder: Path, depth: int = 0) -> Document:
             value = {rest: value}
         if isinstance(value, Mapping):
             value = _tidy(value, folder, depth + 1)
-        elif key in _PATH_KEYS and isinstance(value, str | Path):
+        elif key in PATH_KEYS and isinstance(value, str | Path):
             value = str(_absolute(str(value), folder))
         elif hasattr(value, "tolist"):  # numpy values, as sweeps give them
             value = value.tolist()

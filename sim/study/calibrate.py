@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sim.formats.runs import Run
+from sim.formats.runs import MeasuredRun
 from sim.loading import load, resolve
 from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document
@@ -21,6 +21,7 @@ from sim.study.evidence import Evidence, read_evidence
 from sim.study.fit_runs import fit_costs
 from sim.study.fitting import Fit
 from sim.study.validate import scenario_of
+from sim.study.workers import Workers
 from sim.study.written import as_yaml, laid_over
 
 _DEVICE = "cluster.device"
@@ -73,6 +74,7 @@ def calibrate(
     files: str | Path | Sequence[str | Path] | Evidence,
     overrides: Mapping[str, Any] | None = None,
     profile: str | Path | None = None,
+    jobs: int | None = 1,
     progress: Callable[[str], object] = lambda _: None,
 ) -> Calibration:
     """A constant that `overrides` sets is held at that value."""
@@ -97,7 +99,8 @@ def calibrate(
             parts.append(_fit_links(evidence, cluster, given))
     if runs:
         progress(f"Fitting the software's costs to {len(runs)} runs; each is simulated about 80 times...")
-        parts.append(_fit_runs(runs, _values(parts), given))
+        with Workers(jobs) as workers:
+            parts.append(_fit_runs(runs, _values(parts), given, workers))
     if not parts:
         raise ScenarioError(f"there is nothing to fit; {warnings[0] if warnings else 'give a file'}")
     warnings += [
@@ -113,7 +116,7 @@ def _values(parts: Iterable[Part]) -> dict[str, float | str]:
 
 
 def _usable(
-    runs: Sequence[Run], given: Document, profile: Path | None
+    runs: Sequence[MeasuredRun], given: Document, profile: Path | None
 ) -> tuple[list[tuple[float, Scenario]], list[str]]:
     """The step times and scenarios of the commonest software, since a profile holds one set of costs."""
     loaded, warnings = [], []
@@ -171,12 +174,14 @@ def _fit_links(evidence: Evidence, cluster: Document, given: Document) -> Part:
     return _part("collective timings", scenario.cluster.device.name, fit, scenario, "cluster.", free)
 
 
-def _fit_runs(runs: list[tuple[float, Scenario]], hardware: Document, given: Document) -> Part:
+def _fit_runs(
+    runs: list[tuple[float, Scenario]], hardware: Document, given: Document, workers: Workers
+) -> Part:
     scenarios, prefix = [load(scenario, hardware) for _, scenario in runs], "software.costs."
     measured, free = [seconds for seconds, _ in runs], _free(Costs.model_fields, prefix, given)
-    fit = fit_costs(scenarios, measured, free)
+    fit = fit_costs(scenarios, measured, free, workers)
     if hardware:  # "before" is before all of the calibration
-        untouched = fit_costs([scenario for _, scenario in runs], measured, ())
+        untouched = fit_costs([scenario for _, scenario in runs], measured, (), workers)
         fit = replace(fit, errors_before=untouched.errors_before)
     devices = ", ".join(sorted({scenario.cluster.device.name for scenario in scenarios}))
     return _part("runs", f"{devices} with {scenarios[0].software.name}", fit, scenarios[0], prefix, free)

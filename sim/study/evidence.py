@@ -10,7 +10,7 @@ from sim.formats.kernel_timings import Timings
 from sim.formats.megatron.log import is_log
 from sim.formats.nccl_tests import CollectiveLog, read_nccl_tests
 from sim.formats.plain_text import LOG_BYTES, read_text
-from sim.formats.runs import Run, runs_in
+from sim.formats.runs import MeasuredRun, runs_in
 from sim.formats.tables import read_table
 from sim.spec import presets
 from sim.spec.errors import ScenarioError
@@ -22,7 +22,7 @@ _KERNELS = re.compile(r"dtype|time|seq.len|\bm\W+n\W+k\b", re.IGNORECASE)
 
 @dataclass
 class Evidence:
-    runs: list[Run] = field(default_factory=list)
+    runs: list[MeasuredRun] = field(default_factory=list)
     kernels: list[Timings] = field(default_factory=list)
     collectives: dict[Path, CollectiveLog] = field(default_factory=dict)
     devices: dict[Path, str] = field(default_factory=dict)  # the preset that a kernel or link file names

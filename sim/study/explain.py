@@ -1,7 +1,7 @@
 """What limits a step, and what would help most."""
 
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from sim.analysis.critical_path import critical_path
@@ -9,9 +9,9 @@ from sim.analysis.holdups import Holdup, holdups
 from sim.analysis.result import Result
 from sim.loading import load
 from sim.simulation import simulate
-from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
-from sim.study.levers import Lever, levers
+from sim.study.grid import Progress, silent
+from sim.study.levers import levers
 from sim.study.workers import Workers
 
 
@@ -47,23 +47,14 @@ class Explanation:
         }
 
 
-def explain(
-    scenario: Scenario, jobs: int | None = None, progress: Callable[[list[Lever]], Iterable[Lever]] = iter
-) -> Explanation:
-    """One simulation, then one for each lever, in `jobs` processes. `progress` may wrap the levers."""
+def explain(scenario: Scenario, jobs: int | None = None, progress: Progress = silent) -> Explanation:
+    """One simulation, then one for each lever, in `jobs` processes."""
     candidates, refused, tried = levers(scenario), {}, []
-
-    def changed() -> Iterator[tuple[Lever, Scenario]]:
-        for lever in progress(candidates):
-            try:
-                yield lever, load(scenario, {lever.key: lever.change})
-            except ScenarioError as error:
-                refused[lever.what] = str(error)
-
     with Workers(jobs) as workers:
         result = simulate(scenario)
-        answers = sorted(workers.answers(changed()), key=lambda pair: candidates.index(pair[0]))
-    for lever, answer in answers:
+        changed = [partial(load, scenario, {lever.key: lever.change}) for lever in candidates]
+        answers = workers.in_order(changed, progress)
+    for lever, answer in zip(candidates, answers, strict=True):
         if "error" in answer:
             refused[lever.what] = answer["error"]
         else:

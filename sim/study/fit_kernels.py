@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sim.formats.kernel_timings import Array, Timings
+from sim.formats.kernel_timings import Timings
 from sim.hardware.roofline import curve_time, ideal_time, streaming_time
+from sim.spec.arrays import Floats
 from sim.spec.curves import Curves
 from sim.spec.device import Device
 from sim.spec.errors import ScenarioError
@@ -42,7 +43,7 @@ class KernelFit:
     fit: Fit  # its errors follow the order of the timings, and its values include the side work's
     undetermined: tuple[str, ...]  # of the curves' constants
 
-    def predict(self, timings: Timings) -> Array:
+    def predict(self, timings: Timings) -> Floats:
         return _predict(as_kernels(timings), self.device, self.fit.values)
 
 
@@ -62,7 +63,7 @@ def fit_curves(
             Constant(f"{work}: time", 4e-6, 1e-7, 1e-3, 1.0),
         ]
 
-    def predict(values: Mapping[str, float]) -> Array:
+    def predict(values: Mapping[str, float]) -> Floats:
         trial = with_curves(device, values)
         return np.concatenate([_predict(group, trial, values) for group in groups])
 
@@ -78,12 +79,12 @@ def with_curves(device: Device, values: Mapping[str, float]) -> Device:
     return device.model_copy(update={"curves": device.curves.model_copy(update=changes)})
 
 
-def roofline_time(timings: Timings, device: Device) -> Array:
+def roofline_time(timings: Timings, device: Device) -> Floats:
     group = as_kernels(timings)
     return np.asarray(group.experts * sum(ideal_time(kernel, device) for kernel in group.kernels))
 
 
-def _predict(group: Timed, device: Device, values: Mapping[str, float]) -> Array:
+def _predict(group: Timed, device: Device, values: Mapping[str, float]) -> Floats:
     seconds = sum(
         group.experts * curve_time(kernel, device) + device.curves.kernel_time for kernel in group.kernels
     )
@@ -93,7 +94,7 @@ def _predict(group: Timed, device: Device, values: Mapping[str, float]) -> Array
     return np.asarray(seconds)
 
 
-def _weights(groups: Sequence[Timed]) -> Array:
+def _weights(groups: Sequence[Timed]) -> Floats:
     weights = [np.where(group.at_training_size, 1.0, _SMALL_SHAPE_WEIGHT) for group in groups]
     kinds = [(group.timings.kind, group.timings.operation == "bwd") for group in groups]
     totals: Counter[tuple[str, bool]] = Counter()

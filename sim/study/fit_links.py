@@ -14,11 +14,12 @@ from sim.loading import load
 from sim.schedule.setting import routes_of
 from sim.schedule.wiring import Wiring
 from sim.spec import limits
+from sim.spec.arrays import Floats
 from sim.spec.cluster import Cluster
 from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document
 from sim.spec.scenario import Scenario
-from sim.study.fitting import Array, Constant, Fit, fit_constants
+from sim.study.fitting import Constant, Fit, fit_constants
 
 # The lowest and highest value of each constant, and its prior's spread.
 RANGES = {
@@ -46,9 +47,9 @@ class Series:
     scenario: Scenario  # for its fabrics and software
     pattern: str  # as nccl-tests names it, or `dispatch` or `combine`
     members: tuple[int, ...]
-    sizes: Array  # [measurement]: nccl-tests' size, or the bytes of a rank's tokens
-    seconds: Array
-    hits: Array | None = None  # for a dispatch, the share of tokens that reach each rank, then each node
+    sizes: Floats  # [measurement]: nccl-tests' size, or the bytes of a rank's tokens
+    seconds: Floats
+    hits: Floats | None = None  # for a dispatch, the share of tokens that reach each rank, then each node
 
     @property
     def at_training_size(self) -> NDArray[np.bool_]:
@@ -96,7 +97,7 @@ def fit_fabrics(series: Sequence[Series], free: Collection[str] = tuple(RANGES))
     )
 
 
-def predict(series: Series, values: Mapping[str, float]) -> Array:
+def predict(series: Series, values: Mapping[str, float]) -> Floats:
     """Seconds for each size, with these constants in place of the series' own."""
     scenario = with_fabrics(series.scenario, values)
     wiring, groups = Wiring(scenario, routes_of(scenario), own_links=True), np.array([[series.members]])

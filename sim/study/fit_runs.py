@@ -2,15 +2,17 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from sim.simulation import simulate
+from sim.spec.arrays import Floats
+from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.spec.software import Costs
 from sim.spec.units import SIZE, TIME
-from sim.study.fitting import Array, Constant, Fit, fit_constants
+from sim.study.fitting import Constant, Fit, fit_constants
+from sim.study.workers import Workers
 
 # Priors, in natural logarithms: hosts differ severalfold between sites, and kernels by a few tens of percent.
 _HOST_SPREAD, _SHARE_SPREAD, _NETWORK_SPREAD, _KERNEL_SPREAD = 0.8, 0.4, 0.4, 0.15
@@ -20,16 +22,20 @@ _STEP = 0.05  # wide enough to see past the corners in a step time
 _MOST_ROUNDS = 8
 
 
-def fit_costs(scenarios: Sequence[Scenario], measured: Sequence[float], free: Collection[str]) -> Fit:
+def fit_costs(
+    scenarios: Sequence[Scenario], measured: Sequence[float], free: Collection[str], workers: Workers
+) -> Fit:
     """Move the costs named in `free` from the first scenario's, as far as the step times justify."""
-
     costs = scenarios[0].software.costs
 
     @cache
-    def simulated(changes: tuple[tuple[str, float], ...]) -> Array:
-        return np.array([simulate(_with_costs(each, dict(changes))).step_time_s for each in scenarios])
+    def simulated(changes: tuple[tuple[str, float], ...]) -> Floats:
+        answers = workers.in_order([partial(_with_costs, each, dict(changes)) for each in scenarios])
+        if faults := [answer["error"] for answer in answers if "error" in answer]:
+            raise ScenarioError(faults[0])
+        return np.array([answer["result"]["step_time_s"] for answer in answers])
 
-    def step_times(values: Mapping[str, float]) -> Array:
+    def step_times(values: Mapping[str, float]) -> Floats:
         return simulated(
             tuple((name, value) for name, value in values.items() if value != getattr(costs, name))
         )

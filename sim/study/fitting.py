@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Array = NDArray[np.float64]
+from sim.spec.arrays import Floats
+
 # A constant is determined when the data leaves less than this share of its prior spread.
 _DETERMINED = 0.7
 
@@ -25,8 +26,8 @@ class Fit:
     values: dict[str, float]
     uncertainty: dict[str, float]  # each value's standard deviation, in natural logarithms
     undetermined: tuple[str, ...]  # the data says little of these, or only of a blend of them
-    errors_before: Array  # predicted / measured - 1, for each measurement
-    errors_after: Array
+    errors_before: Floats  # predicted / measured - 1, for each measurement
+    errors_after: Floats
 
 
 def median_error(errors: ArrayLike) -> float:
@@ -59,18 +60,18 @@ def fit_constants(
     low = np.log(np.minimum(start, [constant.low for constant in constants]) / start)
     high = np.log(np.maximum(start, [constant.high for constant in constants]) / start)
 
-    def ratios(values: Array) -> Array:
+    def ratios(values: Floats) -> Floats:
         predicted = predict(dict(zip(names, values.tolist(), strict=True)))
         return np.asarray(np.divide(predicted, measured), dtype=np.float64)
 
     # The solver sizes its first move by the point itself, so the start is put at 1.
-    def residuals(point: Array) -> Array:
+    def residuals(point: Floats) -> Floats:
         misses = np.log(ratios(start * np.exp(point - 1))) / noise
         softened = misses * np.sqrt(2 / (1 + np.hypot(1, misses)))
         return np.concatenate([np.sqrt(weights) * softened, (point - 1) / spread])
 
     # The solver's own differences are relative to the point, and vanish where it nears 0.
-    def slopes_at(point: Array) -> Array:
+    def slopes_at(point: Floats) -> Floats:
         return np.asarray(approx_fprime(point, residuals, np.where(point + step > high + 1, -step, step)))
 
     solution = least_squares(

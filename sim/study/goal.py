@@ -62,4 +62,4 @@ def limit_of(result: Result) -> tuple[str, str]:
         for row in result.details.ledger.rows():
             seconds[row["bound"]] += row["device_time_s"]
         reason += f", mostly bound by {_CEILINGS[seconds.most_common(1)[0][0]]}"
-    return first, reason + ")" + f", then {second} ({share[second]:.0%})" * (share[second] >= 0.01)
+    return first, f"{reason}), then {second} ({share[second]:.0%})" if share[second] >= 0.01 else f"{reason})"

@@ -1,19 +1,21 @@
 """The remedies for skew, each simulated on the same loads."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sim.loading import load
 from sim.routing.replay import Replay
-from sim.simulation import simulate
 from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document
 from sim.spec.rules import divisors
 from sim.spec.scenario import Scenario
+from sim.study.grid import Progress, silent
 from sim.study.skew import moe_of, skew_by_layer
+from sim.study.workers import Workers
 from sim.workload.experts import deduplicates
 
 AS_IT_IS, BOUND = "as it is", "perfectly balanced"
@@ -32,39 +34,38 @@ class RoutingStudy:
     notes: list[str]
 
 
-def remedies(
-    scenario: Scenario, progress: Callable[[Sequence[Remedy]], Iterable[Remedy]] = iter
-) -> RoutingStudy:
-    """Each row's `settings`, laid over the scenario, give that row."""
+def remedies(scenario: Scenario, jobs: int | None = 1, progress: Progress = silent) -> RoutingStudy:
+    """Each row's `settings`, laid over the scenario, give that row. `jobs=None` uses every core."""
     layers, steps = skew_by_layer(scenario), _judged_steps(scenario)
     same_steps = {"routing.trace_steps": steps} if steps else {}
     tried = [(AS_IT_IS, {}), *_capacities(scenario), *_placements(scenario), *_reaches(scenario)]
     tried = [(name, same_steps | settings) for name, settings in tried]
     tried.append((BOUND, {"routing.load": "balanced"} | _DROPLESS | _IN_ORDER))
     rows, notes = [], list(_notes(scenario, steps))
-    for name, settings in progress(tried):
-        try:
-            rows.append(_row(name, settings, scenario))
-        except ScenarioError as error:
-            if name == AS_IT_IS:
-                raise
-            notes.append(f"'{name}' is left out: {error}.")
+    with Workers(jobs) as workers:
+        answers = workers.in_order([partial(load, scenario, settings) for _, settings in tried], progress)
+    for (name, settings), answer in zip(tried, answers, strict=True):
+        if "result" in answer:
+            rows.append(_row(name, settings, answer["result"]))
+        elif name == AS_IT_IS:
+            raise ScenarioError(answer["error"])
+        else:
+            notes.append(f"'{name}' is left out: {answer['error']}.")
     if any("model.moe.groups" in row["settings"] for row in rows):
         notes.append(_group_limit_note(scenario))
     return RoutingStudy(layers, rows, notes)
 
 
-def _row(name: str, settings: Document, scenario: Scenario) -> dict[str, Any]:
-    result = simulate(load(scenario, settings))
-    assert result.routing
+def _row(name: str, settings: Document, result: dict[str, Any]) -> dict[str, Any]:
+    step, spread = result["step_time_s"], result["trace_steps"]
     return {
         "name": name,
-        "step_time_s": result.step_time_s,
-        "worst_step_time_s": result.trace_steps["worst_s"] if result.trace_steps else result.step_time_s,
-        "dropped_share": result.routing["dropped_share"],
-        "padding_factor": result.routing["padding_factor"],
-        "peak_memory_bytes": result.memory["peak_bytes"],
-        "fits": result.memory["fits"],
+        "step_time_s": step,
+        "worst_step_time_s": spread["worst_s"] if spread else step,
+        "dropped_share": result["routing"]["dropped_share"],
+        "padding_factor": result["routing"]["padding_factor"],
+        "peak_memory_bytes": result["memory"]["peak_bytes"],
+        "fits": result["memory"]["fits"],
         "settings": settings,
     }
 

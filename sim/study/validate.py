@@ -1,19 +1,20 @@
 """Predictions held against measured runs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sim.analysis.result import Result
-from sim.formats.runs import Run, read_runs
+from sim.formats.runs import MeasuredRun, read_runs
 from sim.loading import load, resolve
-from sim.simulation import simulate
 from sim.spec import presets
 from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document
 from sim.spec.scenario import Scenario
+from sim.study.grid import Progress, silent
 from sim.study.scoring import Row, score
+from sim.study.workers import Answer, Workers
 
 REFERENCE_RUNS = presets.FOLDERS["scenario"] / "reference-runs.jsonl"
 ProfileSource = str | Path | Mapping[str, Any] | None
@@ -27,20 +28,25 @@ class Validation:
 
 
 def validate(
-    runs: str | Path | Sequence[Run] = REFERENCE_RUNS,
+    runs: str | Path | Sequence[MeasuredRun] = REFERENCE_RUNS,
     overrides: Mapping[str, Any] | None = None,
     profile: ProfileSource = None,
-    progress: Callable[[Sequence[Run]], Iterable[Run]] = iter,
+    jobs: int | None = 1,
+    progress: Progress = silent,
 ) -> Validation:
     """A run that cannot be simulated is a row with its `reason`, unless that goes for all of them."""
     listed = read_runs(Path(runs)) if isinstance(runs, str | Path) else runs
-    rows = [_row(run, overrides or {}, profile) for run in progress(listed)]
+    with Workers(jobs) as workers:
+        answers = workers.in_order(
+            [partial(scenario_of, run, overrides or {}, profile) for run in listed], progress
+        )
+    rows = list(map(row_of, listed, answers))
     if rows and all(row["reason"] for row in rows):
         raise ScenarioError(f"no run can be simulated; {rows[0]['id']}: {rows[0]['reason']}")
     return Validation(rows, score(rows))
 
 
-def scenario_of(run: Run, overrides: Mapping[str, Any], profile: ProfileSource) -> Scenario:
+def scenario_of(run: MeasuredRun, overrides: Mapping[str, Any], profile: ProfileSource) -> Scenario:
     # What a log leaves open goes under the profile: naming the device over it would undo its curves.
     answers = {key: value for key, value in overrides.items() if key in run.missing}
     rest = {key: value for key, value in overrides.items() if key not in answers}
@@ -58,14 +64,7 @@ def _has(document: Document, dotted: str) -> bool:
     return isinstance(value, dict) and _has(value, rest)
 
 
-def _row(run: Run, overrides: Mapping[str, Any], profile: ProfileSource) -> Row:
-    try:
-        return row_of(run, simulate(scenario_of(run, overrides, profile)))
-    except ScenarioError as error:
-        return row_of(run, None) | {"reason": str(error)}
-
-
-def row_of(run: Run, result: Result | None) -> Row:
+def row_of(run: MeasuredRun, answer: Answer) -> Row:
     measured = run.measured
     row = {
         "id": run.id,
@@ -76,16 +75,17 @@ def row_of(run: Run, result: Result | None) -> Row:
         "measured_s": measured.step_time_s,
         "measured_memory_bytes": measured.peak_memory_bytes,
     } | dict.fromkeys(_UNKNOWN)
-    if result is None:
-        return row
-    peak = result.memory["peak_bytes"]
+    if "error" in answer:
+        return row | {"reason": answer["error"]}
+    result = answer["result"]
+    step, peak = result["step_time_s"], result["memory"]["peak_bytes"]
     return row | {
-        "moe": result.scenario.model.moe is not None,
-        "predicted_s": result.step_time_s,
-        "error": _error(result.step_time_s, measured.step_time_s),
+        "moe": result["routing"] is not None,
+        "predicted_s": step,
+        "error": _error(step, measured.step_time_s),
         "predicted_memory_bytes": peak,
         "memory_error": _error(peak, measured.peak_memory_bytes),
-        "fits": bool(result.memory["fits"]),
+        "fits": bool(result["memory"]["fits"]),
     }
 
 

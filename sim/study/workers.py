@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from itertools import chain, islice
@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 from sim.simulation import simulate
 from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
+from sim.study.grid import Progress, silent
 
 Answer = dict[str, Any]  # {result: Result.to_dict()} or {error: reason}
 Label = TypeVar("Label")
@@ -70,6 +71,24 @@ class Workers:
         if len(first) <= 1 and not self._client:
             return ((label, answer(scenario)) for label, scenario in queue)
         return self._spread(queue)
+
+    def in_order(
+        self, loaders: Sequence[Callable[[], Scenario]], progress: Progress = silent
+    ) -> list[Answer]:
+        """An answer for each. A scenario that does not load has that as its error."""
+        answers: dict[int, Answer] = {}
+
+        def work() -> Iterator[tuple[int, Scenario]]:
+            for index, loader in enumerate(loaders):
+                try:
+                    yield index, loader()
+                except ScenarioError as error:
+                    answers[index] = {"error": str(error)}
+
+        for index, answer in self.answers(work()):
+            answers[index] = answer
+            progress(len(answers), len(loaders))
+        return [answers[index] for index in range(len(loaders))]
 
     def _spread(self, queue: Iterator[tuple[Label, Scenario]]) -> Iterator[tuple[Label, Answer]]:
         running: dict[Future[Answer], tuple[Label, Scenario]] = {}

@@ -1,0 +1,44 @@
+"""Settings that have nothing to act on. A sweep may pass through them, so they are named, not refused."""
+
+from collections.abc import Iterator
+
+from sim.spec.routing import Routing
+from sim.spec.scenario import Scenario
+
+
+def idle_settings(scenario: Scenario) -> Iterator[str]:
+    layout = scenario.layout
+    if layout.cp_mode != "ring" and layout.cp == 1:
+        yield "With cp = 1, cp_mode has nothing to act on."
+    if layout.prefetch_layers > 1 and not (layout.zero == 3 and scenario.overlaps("dp_param")):
+        yield "prefetch_layers acts only under ZeRO-3 with the dp_param overlap."
+    if layout.partition_activations and (layout.sequence_parallel or layout.tp == 1):
+        yield "Each rank keeps only its own tokens already, so partition_activations has nothing to act on."
+    if absent := _absent_modules(scenario):
+        yield f"The model has no {' or '.join(absent)} to recompute."
+    if scenario.cluster.device.flops.fp4:
+        yield "No precision uses the device's fp4 peak."
+    yield from _of_experts(scenario)
+
+
+def _absent_modules(scenario: Scenario) -> list[str]:
+    model = scenario.model
+    present = {
+        "mla_up_proj": model.mla,
+        "mlp": len(model.moe_layers) < model.layers,
+        "moe": model.moe,
+        "moe_act": model.moe,
+        "shared_experts": model.moe and model.moe.shared_hidden,
+    }
+    return [module for module in scenario.training.recomputed_modules if not present.get(module, True)]
+
+
+def _of_experts(scenario: Scenario) -> Iterator[str]:
+    if scenario.model.moe is None:
+        if scenario.routing != Routing():
+            yield "The model is dense, so the routing section has nothing to act on."
+        return
+    if scenario.routing.pad and scenario.software.dispatcher in ("deepep", "hybridep"):
+        yield "Padded slots have a fixed shape, so they go by a plain All-to-All."
+    if scenario.overlaps("shared_expert") and scenario.overlaps("ep"):
+        yield "The ep overlap already hides the exchanges, so shared experts run in line."
