@@ -5,11 +5,11 @@ import pandas as pd
 
 from sim.analysis.breakdown import TRAFFIC
 from sim.analysis.spans import Run
-from sim.hardware.link_ids import tier_of
+from sim.hardware.link_ids import distinct, tier_of
 from sim.hardware.network import Network
 from sim.spec.arrays import Floats, Ints
 
-MESSAGES_AT_ONCE = 2**20  # folded copies are routed a few at a time, to bound memory
+MESSAGES_AT_ONCE = 2**16  # folded copies are routed a few at a time, which keeps them in cache
 
 
 def link_table(run: Run) -> pd.DataFrame:
@@ -22,13 +22,13 @@ def link_table(run: Run) -> pd.DataFrame:
         for first in range(0, len(channel.groups) if channel.carried else 0, at_once):
             messages = channel.shape.messages(network, channel.groups[first : first + at_once])
             pair, link, share = network.route(messages.source, messages.target)
-            links, column = np.unique(link, return_inverse=True)
+            links, column = distinct(link)
             for kind, sizes in channel.carried.items():
                 sent = np.atleast_1d(sizes)[messages.volume] * messages.weight
                 found.append(
                     (links, np.bincount(column, sent[pair] * share).astype(float), TRAFFIC.index(kind))
                 )
-    links = np.unique(np.concatenate([np.empty(0, np.int64), *(each for each, _, _ in found)]))
+    links, _ = distinct(np.concatenate([np.empty(0, np.int64), *(each for each, _, _ in found)]))
     carried = np.zeros((len(TRAFFIC), len(links)))
     for mine, sizes, kind_number in found:
         carried[kind_number, np.searchsorted(links, mine)] += sizes

@@ -5,9 +5,12 @@ The owner is a rank, or the first rank under a switch.
 
 from typing import TypeVar
 
+import numpy as np
+
 from sim.spec.arrays import Ints
 
-PORTS = 2**20
+PORT_BITS = 20
+PORTS = 1 << PORT_BITS
 OWNER_STRIDE = 4 * PORTS
 Number = TypeVar("Number", int, Ints)
 
@@ -26,3 +29,15 @@ def tier_of(link: Number) -> Number:
 
 def port_of(link: Number) -> Number:
     return link % PORTS
+
+
+def distinct(links: Ints) -> tuple[Ints, Ints]:
+    """As np.unique with its inverse. Counting beats sorting where the links lie close together."""
+    groups, ports = links >> PORT_BITS, links & (PORTS - 1)  # a group is an owner's tier
+    first, width = groups.min(initial=2**62), ports.max(initial=0) + 1
+    cells = (groups - first) * width + ports
+    if not len(links) or cells.max() > 8 * len(links):
+        return np.unique(links, return_inverse=True)
+    used = np.bincount(cells) > 0
+    group, port = np.divmod(np.flatnonzero(used), width)
+    return (group + first) * PORTS + port, (np.cumsum(used) - 1)[cells]

@@ -1,6 +1,7 @@
 """Which links a message crosses, and how fast they are, on a cluster with its faults."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import networkx as nx
@@ -42,11 +43,15 @@ class Network(Fabrics):
     def has_uplinks(self) -> bool:
         return len(self.tiers) > UPLINKS
 
-    @property
-    def is_regular(self) -> bool:
-        """Whether every node is like every other, and no link belongs to several nodes."""
-        whole_nodes = self.cluster.devices % self.domain_size == 0
-        return whole_nodes and self.has_symmetry and not self.has_uplinks and not self.cluster.slow_links
+    @cached_property
+    def period(self) -> int | None:
+        """After so many ranks the network repeats itself, so that a route can be moved along it."""
+        sizes = [{self.domain_size}]
+        if self.has_uplinks:
+            sizes += [set(np.diff(firsts).tolist()) for firsts in self._first_under]
+        alike = self.has_symmetry and not self.cluster.slow_links and all(len(each) == 1 for each in sizes)
+        period: int = max(sizes[-1])
+        return period if alike and self.cluster.devices % period == 0 else None
 
     def route(self, source: Ints, target: Ints) -> tuple[Ints, Ints, Floats]:
         """Rows of (pair, link, share of that pair's bytes)."""

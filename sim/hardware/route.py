@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sim.hardware.collectives import ALL_REDUCES, Shape
-from sim.hardware.link_ids import tier_of
+from sim.hardware.link_ids import distinct, tier_of
 from sim.hardware.network import Network
 from sim.spec.arrays import Floats, Ints
 from sim.spec.software import Software
@@ -22,7 +22,7 @@ class Route:
         reduces = shape.algorithm in ALL_REDUCES and members > IN_SWITCH_ABOVE
         pattern = "deepep" if shape.parts and software.dispatcher == "deepep" else shape.algorithm
         pair, link, share = network.route(messages.source, messages.target)
-        self.links, column = np.unique(link, return_inverse=True)
+        self.links, column = distinct(link)
         self.sent = np.bincount(messages.volume, messages.weight, volumes)  # for each unit of each size
         tier, bandwidth = tier_of(self.links), network.bandwidth(self.links)
         self.latency, self._ramp = messages.latency, 0.0

@@ -57,8 +57,8 @@ class Wiring:
     def channel(self, shape: Shape, groups: Ints) -> Channel:
         key = (shape, groups.shape, groups[0].tobytes())
         if key not in self.channels:
-            node = self.network.domain_size
-            base = int(groups.min()) // node * node if self.network.is_regular else 0
+            period = self.network.period
+            base = int(groups.min()) // period * period if period else 0
             single = self.routes.of(shape, groups[:1] - base)
             crowded = single if self.own_links or len(groups) == 1 else self.routes.of(shape, groups - base)
             self.channels[key] = Channel(shape, groups, single, crowded, base * OWNER_STRIDE)
