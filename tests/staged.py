@@ -59,7 +59,7 @@ def run_stages(stages, *layers, **keys):
     of_stage = stages if callable(stages) else lambda _: stages
     built = [tuple(Placed(each, 0) for each in of_stage(stage)) for stage in range(scenario.layout.stages)]
     with (
-        mock.patch("sim.schedule.setting.build_stages", return_value=built),
+        mock.patch("sim.workload.stages.Blocks.stages", return_value=built),
         mock.patch("sim.schedule.lowering.boundary_bytes", return_value=0.0),
         mock.patch("sim.schedule.lowering.copies_across_positions", return_value=[]),
     ):

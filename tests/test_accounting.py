@@ -26,7 +26,7 @@ from sim.hardware.roofline import ideal_time
 from sim.workload.attention_core import kept_pairs
 from sim.workload.kernel import Gemm, Kernel
 from sim.workload.parameters import count_parameters, model_flops_per_token
-from sim.workload.stages import build_stages
+from sim.workload.stages import Blocks
 
 N, D, F = SEQ, HIDDEN, FFN
 STREAM = N * D * 2  # bytes between two blocks
@@ -360,7 +360,8 @@ def test_shared_and_routed_experts_have_their_own_widths():
     ("layers", "pp", "vpp"), [(30, 4, 1), (80, 16, 2), (80, 16, 3), (2, 4, 1), (20, 1, 1)]
 )
 def test_every_layer_is_placed_exactly_once(layers, pp, vpp):
-    stages = build_stages(toy(layers=layers, devices=pp, pp=pp, vpp=vpp, global_batch=pp))
+    scenario = toy(layers=layers, devices=pp, pp=pp, vpp=vpp, global_batch=pp)
+    stages = Blocks(scenario).stages(scenario)
     assert [each.layer for stage in stages for each in stage if each.layer is not None] == list(range(layers))
 
 

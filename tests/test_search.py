@@ -33,7 +33,7 @@ def floors_of_own_layout(scenario):
     vary |= {"training.micro_batch": [training.micro_batch], "training.recompute": [training.recompute]}
     vary["layout.zero"] = range(4)
     for _, lead in Screened(spaces_of(scenario, vary)).fastest_first():
-        while lead.tighten(FirstReplicas(scenario)):
+        while lead.tighten(FirstReplicas(lead.space)):
             pass
         yield lead
 
@@ -49,7 +49,7 @@ def check_floors(seed, *changes):
     assert leads or scenario.layout.stage_layers
     for lead in leads:
         for index in {seed % 4, 3 - seed // 4 % 2}:
-            lead.tighten_at(index, FirstReplicas(scenario))
+            lead.tighten_at(index, FirstReplicas(lead.space))
             result = sim.simulate(sim.load(scenario, lead.candidate(index).settings))
             assert lead.time[index] * ROUNDING <= result.step_time_s
             assert lead.memory[index] * ROUNDING <= result.memory["peak_bytes"]

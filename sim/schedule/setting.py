@@ -24,7 +24,7 @@ from sim.workload.block import Block
 from sim.workload.grid import RankGrid
 from sim.workload.operator import Group
 from sim.workload.optimizer import held_by, update_block
-from sim.workload.stages import build_stages
+from sim.workload.stages import Blocks
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,16 @@ def routes_of(scenario: Scenario) -> Routes:
     return Routes(Network(scenario.cluster, scenario.inputs.graph), scenario.software)
 
 
+class Workshop:
+    """Blocks, and templates of them. Scenarios that differ only along the pipeline can share one."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.blocks, self.beats = Blocks(scenario), BeatMaker(scenario)
+        self.template = cache(partial(Template, self.beats))
+
+
 class Setting:
-    """A study that has the routes or the agendas from a like scenario may pass them in."""
+    """A study that has the routes, agendas or workshop of a like scenario may pass them in."""
 
     def __init__(
         self,
@@ -49,6 +57,7 @@ class Setting:
         fold: Fold = fold_replicas,
         routes: Routes | None = None,
         agenda: Callable[[int], Agenda] | None = None,
+        workshop: Workshop | None = None,
     ) -> None:
         pp, routes = scenario.layout.pp, routes or routes_of(scenario)
         self.scenario, self.grid = scenario, RankGrid(scenario)
@@ -60,11 +69,10 @@ class Setting:
         ]
         self.wiring = Wiring(scenario, routes, own_links(self.grid, routes.network))
         self.loads = Loads(scenario) if scenario.model.moe else None
-        self.stages = build_stages(scenario)
+        self.workshop = workshop or Workshop(scenario)
+        self.stages = self.workshop.blocks.stages(scenario)
         self.agenda = cache(agenda or [Agenda(actions) for actions in order_of(scenario)].__getitem__)
         self.held = cache(lambda position: held_by(scenario, self.blocks_at(position)))
-        self.beats = BeatMaker(scenario)
-        self._templates = cache(lambda sides, woven: Template(self.beats, sides, woven))
         self._updates = cache(partial(update_block, scenario))
         self._groups_by_cohort = cache(self._sort_groups)
 
@@ -104,8 +112,10 @@ class Setting:
 
     def template(self, form: Form, position: int) -> Template:
         if not form:
-            return self._templates((((self.update_block(position),), "F"),), False)
-        return self._templates(tuple((self.blocks(stage), kind) for stage, kind in form), self.weaves(form))
+            return self.workshop.template((((self.update_block(position),), "F"),), False)
+        return self.workshop.template(
+            tuple((self.blocks(stage), kind) for stage, kind in form), self.weaves(form)
+        )
 
     def weaves(self, form: Form) -> bool:
         """Whether it is a pair whose halves each compute behind the other's expert exchanges."""

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 
-from sim.engine.runtime import one_blas_thread
+from sim.engine.runtime import lean_runtime, one_blas_thread
 from sim.loading import Source
 from sim.spec import limits
 from sim.spec.errors import ScenarioError
@@ -77,7 +77,8 @@ def find_layouts(
     if top < 1:
         raise ScenarioError(f"top: {top} is no number of layouts; give 1 or more")
     spaces = spaces_of(source, vary)
-    screened = Screened(spaces)
+    with lean_runtime():
+        screened = Screened(spaces)
     if not screened.considered:
         raise ScenarioError(f"no layout passes the rules; the first fails at {spaces[0].first_fault}")
     if exhaustive and screened.considered > limits.SWEEP_POINTS:
@@ -161,12 +162,13 @@ class _Board:
 class _Queue:
     """Best first: the lead with the least floor gets a closer look, until only the engine can tell more."""
 
+    @lean_runtime()
     def __init__(self, screened: Screened, board: _Board) -> None:
         self._board, self._screened = board, screened.fastest_first()
         # Floor, ticket, lead, and a ZeRO stage's index once no closer look is left.
         self._heap: list[tuple[float, int, Lead, int | None]] = []
         self._tickets = count()
-        self._replicas = cache(lambda space: FirstReplicas(space.base))
+        self._replicas = cache(FirstReplicas)
         self._next = next(self._screened, None)
         for lead in screened.own:
             self._push(0.0, lead)
@@ -175,7 +177,10 @@ class _Queue:
         while entry := self._pop():
             lead, index = entry
             if index is None:
-                with suppress(ScenarioError):  # the engine would refuse it for the same reason
+                with (
+                    lean_runtime(),
+                    suppress(ScenarioError),
+                ):  # the engine would refuse it for the same reason
                     self._look_closer(lead)
             elif index not in self._open(lead):
                 continue

@@ -1,6 +1,6 @@
 """Layouts that are still in the running, and the ever closer floors that can be put under each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +9,7 @@ from sim.analysis.memory import fits
 from sim.routing.replay import replayed_steps
 from sim.spec.arrays import Floats
 from sim.study.grid import Settings
-from sim.study.search.path import Floors, Path
+from sim.study.search.path import Path
 from sim.study.search.rack import Rack
 from sim.study.search.replica import FirstReplicas
 from sim.study.search.space import Chain, Kit, Space
@@ -71,8 +71,14 @@ class Lead:
 
     def _looks(self, replicas: FirstReplicas) -> Iterator[None]:
         if self.seat:
-            yield from self._look_at_positions(*self.seat, replicas)
-        self._raise_to([path.follow() for path in self._paths(replicas)])
+            rack, row = self.seat
+            yield from self._look_at_positions(rack, row, replicas)
+            fullest = int(rack.memory(np.array([row]))[0, 0].argmax())
+            self._raise_memory([path.memory_at(fullest) for path in self._paths(replicas)])
+            yield
+        seconds, memory = zip(*(path.follow() for path in self._paths(replicas)), strict=True)
+        self._raise_time(seconds)
+        self._raise_memory(memory)
         yield
 
     def _look_at_positions(self, rack: Rack, row: int, replicas: FirstReplicas) -> Iterator[None]:
@@ -87,11 +93,10 @@ class Lead:
                 floors = rack.time(rows, drawn)[:, 0]
                 self.time = np.maximum(self.time, floors.max(axis=1))
                 yield
-        if self.chain.pp > 1:  # or else the path is that one position
-            busiest, fullest = int(floors[0].argmax()), int(rack.memory(rows)[0, 0].argmax())
-            around = rack.around(row, drawn)[:, busiest]
-            self._raise_to([path.at_position(busiest, around, fullest) for path in self._paths(replicas)])
-            yield
+        busiest = int(floors[0].argmax())
+        around = rack.around(row, drawn)[:, busiest]
+        self._raise_time([path.seconds_at(busiest) + around for path in self._paths(replicas)])
+        yield
 
     def _paths(self, replicas: FirstReplicas) -> Iterator[Path]:
         """One for each step of a trace."""
@@ -99,11 +104,12 @@ class Lead:
             scenario = self.space.variant(self.kit, self.chain, zero=self.zeros[0])
         else:
             scenario = self.space.load(self.candidate(0).settings)
-        setting = replicas.setting(scenario)
+        setting = replicas.setting(scenario, self.kit)
         return (Path(setting.at_step(step), self.zeros) for step in replayed_steps(scenario))
 
-    def _raise_to(self, steps: list[Floors]) -> None:
+    def _raise_time(self, by_step: Sequence[Floats]) -> None:
         """A trace's time is that of its median step, and its memory that of the fullest."""
-        seconds, memory = np.sort(np.array(steps), axis=0).swapaxes(0, 1)
-        self.time = np.maximum(self.time, seconds[(len(steps) - 1) // 2])
-        self.memory = np.maximum(self.memory, memory[-1])
+        self.time = np.maximum(self.time, np.sort(by_step, axis=0)[(len(by_step) - 1) // 2])
+
+    def _raise_memory(self, by_step: Sequence[Floats]) -> None:
+        self.memory = np.max([self.memory, *by_step], axis=0)

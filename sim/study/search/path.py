@@ -11,7 +11,6 @@ import numpy as np
 
 from sim.analysis.memory import Allocator, resident
 from sim.schedule.action import Pass, input_of, output_of, reader_of
-from sim.schedule.beats import BeatMaker
 from sim.schedule.copies import copies_across_positions
 from sim.schedule.costing import expert_work, rows_by_stage
 from sim.schedule.data_parallel import shards_of
@@ -44,10 +43,13 @@ class Path:
         self._over_replicas, self._send = cache(self._seconds_over_replicas), cache(self._send_seconds)
         self._updating = cache(self._update_seconds)
 
-    def at_position(self, busiest: int, around: Floats, fullest: int) -> Floors:
-        """The time of one position's actions and of what lies `around` them, and another's memory."""
-        experts = expert_work(self._setting, self._setting.places[0])
-        return Floors(self._durations(busiest, experts).sum(axis=1) + around, self._memory(fullest, experts))
+    def seconds_at(self, position: int) -> Floats:
+        """[zero]: of that position's actions alone."""
+        experts = expert_work(self._setting, self._setting.places[position])
+        return np.asarray(self._durations(position, experts).sum(axis=1))
+
+    def memory_at(self, position: int) -> Floats:
+        return self._memory(position, expert_work(self._setting, self._setting.places[position]))
 
     def follow(self) -> Floors:
         """The longest path through the order, and the most bytes at any position."""
@@ -146,7 +148,9 @@ class Path:
 
     def _update_seconds(self, case: int, held: Held) -> float:
         scenario: Scenario = self._variants[case]
-        seconds = sum(beat.seconds for beat in BeatMaker(scenario).of(update_block(scenario, held), "F"))
+        seconds = sum(
+            beat.seconds for beat in self._setting.workshop.beats.of(update_block(scenario, held), "F")
+        )
         return seconds * min([1.0, *scenario.cluster.slow_devices.values()])
 
     def _seconds_over_replicas(self, pattern: str, held: Held, position: int) -> float:

@@ -33,7 +33,7 @@ class Probe:
         }
         self.scenario = scenario.model_copy(update=changes).with_inputs(Inputs())
         self._setting = setting = Setting(self.scenario, folding.unfolded, routes)
-        self.even, self.beats = expert_work(setting, setting.places[0]), setting.beats.of
+        self.even, self.beats = expert_work(setting, setting.places[0]), setting.workshop.beats.of
         self.fixed_wire = cache(lambda *key: float(self.wire(Collective("", "tp", *key))[0]))
 
     def wire(self, collective: Collective, experts: ExpertWork | None = None, layer: int = 0) -> Floats:

@@ -1,4 +1,4 @@
-"""The first replica of each layout of one space. All share their routes and agendas."""
+"""The first replica of each layout of one space. All share their routes, agendas and workshops."""
 
 from functools import cached_property, lru_cache, partial
 
@@ -8,13 +8,14 @@ from sim.routing.loads import groups_differ
 from sim.schedule import folding
 from sim.schedule.agenda import Agenda
 from sim.schedule.orders import GENERATORS, Pipeline, pipeline_of
-from sim.schedule.setting import Setting, routes_of
+from sim.schedule.setting import Setting, Workshop, routes_of
 from sim.simulation import run_step
 from sim.spec.arrays import Ints
 from sim.spec.scenario import Scenario
+from sim.study.search.space import Chain, Kit, Space
 from sim.workload.grid import RankGrid
 
-KEPT_AGENDAS = 512
+KEPT_AGENDAS, KEPT_WORKSHOPS = 512, 256
 FEWEST_REPLICAS = 4  # with fewer, the whole simulation costs little more than that of one
 # A replica that waits for the others can meet their shared transfers at a better moment. This margin is
 # ten times the most that this won in 300 random scenarios.
@@ -22,15 +23,17 @@ LUCK = 0.002
 
 
 class FirstReplicas:
-    def __init__(self, base: Scenario) -> None:
-        self._base, self._agenda = base, lru_cache(KEPT_AGENDAS)(_agenda)
+    def __init__(self, space: Space) -> None:
+        self._base, self._agenda = space.base, lru_cache(KEPT_AGENDAS)(_agenda)
+        self._workshop = lru_cache(KEPT_WORKSHOPS)(lambda kit: Workshop(space.variant(kit, Chain())))
 
-    def setting(self, scenario: Scenario) -> Setting:
+    def setting(self, scenario: Scenario, kit: Kit) -> Setting:
         """With only the first class of replicas."""
-        if scenario.inputs.order:
-            return Setting(scenario, _first_class, self._routes)
         agenda = partial(self._agenda, scenario.layout.schedule, pipeline_of(scenario))
-        return Setting(scenario, _first_class, self._routes, agenda)
+        own_order = scenario.inputs.order is not None
+        return Setting(
+            scenario, _first_class, self._routes, None if own_order else agenda, self._workshop(kit)
+        )
 
     def step_time(self, scenario: Scenario) -> float:
         """The step if no replica had to wait for one with worse loads; 0 if that would tell nothing."""
