@@ -50,11 +50,9 @@ def resident(scenario: Scenario, held: Held, blocks: list[Block]) -> Footprint:
     one_layer = max((block.parameters + block.expert_parameters for block in blocks), default=0.0)
     buffers = 0.0 if scenario.software.exact or layout.zero > 1 else one_layer * training.element_bytes
     if held.after_sharding(scenario, 2) < held.total:
-        buffers += sum(layers[: 1 + scenario.overlaps("dp_grad")]) * training.gradient_bytes
+        buffers += sum(layers[: layers_unreduced(scenario)]) * training.gradient_bytes
     if held.after_sharding(scenario, 3) < held.total:
-        buffers += (
-            sum(layers[: 1 + layout.prefetch_layers * scenario.overlaps("dp_param")]) * training.element_bytes
-        )
+        buffers += sum(layers[: layers_gathered(scenario)]) * training.element_bytes
     return Footprint(
         held.after_sharding(scenario, 3) * training.element_bytes,
         held.after_sharding(scenario, 2) * training.gradient_bytes,
@@ -63,16 +61,29 @@ def resident(scenario: Scenario, held: Held, blocks: list[Block]) -> Footprint:
     )
 
 
-def fits(scenario: Scenario, allocated: float) -> bool:
-    return reserved(scenario, allocated) <= scenario.cluster.device.memory
+def layers_unreduced(scenario: Scenario) -> int:
+    """Whose whole gradients are held at once, from ZeRO-2 on."""
+    return 2 if scenario.overlaps("dp_grad") else 1
+
+
+def layers_gathered(scenario: Scenario) -> int:
+    """Whose whole weights are held at once, under ZeRO-3."""
+    return 1 + scenario.layout.prefetch_layers if scenario.overlaps("dp_param") else 1
 
 
 def reserved(scenario: Scenario, allocated: float) -> float:
-    software = scenario.software
+    """With the runtime's own memory and fragmentation."""
+    costs = scenario.software.costs
     return (
-        allocated
-        if software.exact
-        else allocated * (1 + software.costs.fragmentation) + software.costs.runtime_memory
+        allocated if scenario.software.exact else allocated * (1 + costs.fragmentation) + costs.runtime_memory
+    )
+
+
+def room(scenario: Scenario) -> float:
+    """The most that a device can allocate."""
+    capacity, costs = scenario.cluster.device.memory, scenario.software.costs
+    return (
+        capacity if scenario.software.exact else (capacity - costs.runtime_memory) / (1 + costs.fragmentation)
     )
 
 

@@ -6,7 +6,7 @@ from sim.analysis import notes
 from sim.analysis.breakdown import TRAFFIC, Breakdown, break_down
 from sim.analysis.confidence import confidence
 from sim.analysis.ledger import Ledger
-from sim.analysis.memory import Allocator, Usage, fits, reserved
+from sim.analysis.memory import Allocator, Usage, reserved
 from sim.analysis.result import Details, Result
 from sim.analysis.spans import Run
 from sim.spec.scenario import Scenario
@@ -74,7 +74,7 @@ def memory_of(run: Run, usage: list[Usage]) -> dict[str, Any]:
     return _parts(worst) | {
         "reserved_bytes": reserved(scenario, sum(worst.peak)),
         "capacity_bytes": scenario.cluster.device.memory,
-        "fits": fits(scenario, sum(worst.peak)),
+        "fits": reserved(scenario, sum(worst.peak)) <= scenario.cluster.device.memory,
         "rank": int(setting.ranks(place)[0, member]),
         "position": place.position,
     }

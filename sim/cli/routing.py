@@ -7,16 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from sim.cli.guards import check_outputs, watched
-from sim.cli.options import (
-    AsJson,
-    Commands,
-    Jobs,
-    Profile,
-    ScenarioName,
-    Sets,
-    print_json,
-    scenario_from,
-)
+from sim.cli.options import AsJson, Commands, Jobs, Profile, ScenarioName, Sets, print_json, scenario_from
 
 
 def routing(

@@ -57,9 +57,8 @@ class _Engine:
         for serial in self._serials:
             serial.close()
         tables = [cohort.tables() for cohort in self._cohorts]
-        return Outcome(
-            max(task.end for task in tasks), [log for log, _ in tables], [sent for _, sent in tables]
-        )
+        logs, exchanges = [log for log, _ in tables], [flown for _, flown in tables]
+        return Outcome(max(task.end for task in tasks), logs, exchanges)
 
     def _start(self, task: Task, now: float) -> None:
         task.start, finish = now, partial(self._finish, task)

@@ -132,7 +132,9 @@ def max_min(claims: Sequence[Claim]) -> list[Grant]:
         if key >= 0 and users[key] and (present := room[key] / demand[key]) > level:
             heappush(stops, (present, key))
             continue
-        for index in list(users[key]) if key >= 0 else [~key] * (grants[~key] is None):
+        if key < 0 and grants[~key]:
+            continue
+        for index in list(users[key]) if key >= 0 else [~key]:
             links, weight, ceiling = claims[index]
             grants[index] = grant = Grant(level / weight, key) if key >= 0 else Grant(ceiling, None)
             for link, share in links.items():

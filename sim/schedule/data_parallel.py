@@ -55,8 +55,8 @@ class DataParallel:
 
     def gather(self, count: int, tails: list[Task]) -> list[Task]:
         """Issue the gathers that are due, and return those of the next `count` buckets."""
-        overlapped = self._scenario.overlaps("dp_param")
-        ahead = self._scenario.layout.prefetch_layers * overlapped if self._zero == 3 else len(self._wanted)
+        prefetched = self._scenario.layout.prefetch_layers if self._scenario.overlaps("dp_param") else 0
+        ahead = prefetched if self._zero == 3 else len(self._wanted)
         self._needed += count
         for held in self._wanted[len(self._gathers) : self._needed + ahead]:
             self._gathers.append(self._issue("all_gather", held, tails))

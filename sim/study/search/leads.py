@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sim.analysis.memory import fits
+from sim.analysis.memory import room
 from sim.routing.replay import replayed_steps
 from sim.spec.arrays import Floats
 from sim.study.grid import Settings
+from sim.study.search.memory_floor import memory_floor
 from sim.study.search.path import Path
 from sim.study.search.rack import Rack
 from sim.study.search.replica import FirstReplicas
 from sim.study.search.space import Chain, Kit, Space
+from sim.study.search.time_floor import seconds_around, time_floor
 
 ROUNDING = 1 - 1e-6  # floors add the engine's numbers in another order, some in single precision
 
@@ -51,9 +53,8 @@ class Lead:
         return Candidate(self.space, self.kit, self.chain, self.zeros[index])
 
     def may_fit(self) -> list[int]:
-        return [
-            index for index, size in enumerate(self.memory.tolist()) if fits(self.space.base, size * ROUNDING)
-        ]
+        fitting: list[int] = np.flatnonzero(self.memory * ROUNDING <= room(self.space.base)).tolist()
+        return fitting
 
     def tighten(self, replicas: FirstReplicas) -> bool:
         """Take the next, dearer look. False once there is none."""
@@ -73,7 +74,7 @@ class Lead:
         if self.seat:
             rack, row = self.seat
             yield from self._look_at_positions(rack, row, replicas)
-            fullest = int(rack.memory(np.array([row]))[0, 0].argmax())
+            fullest = int(memory_floor(rack, np.array([row]))[0, 0].argmax())
             self._raise_memory([path.memory_at(fullest) for path in self._paths(replicas)])
             yield
         seconds, memory = zip(*(path.follow() for path in self._paths(replicas)), strict=True)
@@ -83,18 +84,18 @@ class Lead:
 
     def _look_at_positions(self, rack: Rack, row: int, replicas: FirstReplicas) -> Iterator[None]:
         rows, drawn = np.array([row]), None
-        floors = rack.time(rows)[:, 0]
-        if rack.columns.meter.skewed:
+        floors = time_floor(rack, rows)[:, 0]
+        if rack.meter.skewed:
             # Drawing loads is dear and tells little of woven pairs, so these get only the busiest position.
             choices = [floors[0].argmax()[None]]
             if self.chain.pp > 1 and not rack.woven:
                 choices.append(np.arange(self.chain.pp))
             for drawn in choices:
-                floors = rack.time(rows, drawn)[:, 0]
+                floors = time_floor(rack, rows, drawn)[:, 0]
                 self.time = np.maximum(self.time, floors.max(axis=1))
                 yield
         busiest = int(floors[0].argmax())
-        around = rack.around(row, drawn)[:, busiest]
+        around = seconds_around(rack, row, drawn)[:, busiest]
         self._raise_time([path.seconds_at(busiest) + around for path in self._paths(replicas)])
         yield
 

@@ -21,6 +21,7 @@ from sim.schedule.expert_work import ExpertWork
 from sim.schedule.wiring import Wiring
 from sim.spec.arrays import Floats
 from sim.spec.layout import MEGATRON_ORDER
+from sim.spec.routing import Routing
 from sim.study.search.probe import Probe
 from sim.study.search.space import Chain, Kit, Space
 from sim.workload.block import Block
@@ -45,6 +46,11 @@ class ExpertKit(NamedTuple):
     recompute: str | tuple[str, ...]
 
 
+class DenseSide(NamedTuple):
+    times: Floats  # [pass, part, item]
+    sizes: Floats  # [part, item]
+
+
 class Meter:
     def __init__(self, space: Space) -> None:
         self._space, self.scenario = space, space.base
@@ -59,8 +65,7 @@ class Meter:
         self.skewed = model.moe is not None and routing.load != "balanced" and not routing.pad
         last = model.mtp_layers * model.is_moe(model.layers)
         self.moe_layers = np.array([0, *map(model.is_moe, range(model.layers)), last], float)  # in each item
-        factor = routing.capacity_factor
-        self._kept = 1.0 if factor is None else factor if routing.pad else min(factor, 1) * (not self.skewed)
+        self._kept = _least_kept(routing)
         self.drag = Wiring(scenario, self._routes, True).compute_share
         self.dense, self.experts = cache(self._dense), cache(self._experts)
         self.for_each_token, self._drawn = cache(self._for_each_token), cache(self._draw)
@@ -73,23 +78,20 @@ class Meter:
         """[item]: seconds forward and back, with every expert well fed."""
         base = self._space.base
         slots = base.local_experts or 1
-        probe = Probe(
-            self._space.variant(Kit(ep=slots, recompute=base.training.recompute), Chain()), self._routes
-        )
-        return np.array(
-            [
-                sum(b.nominal for block in item for kind in PASSES for b in probe.beats(block, kind))
-                for item in probe.items()
-            ]
-        )
+        kit = Kit(ep=slots, recompute=base.training.recompute)
+        probe = Probe(self._space.variant(kit, Chain()), self._routes)
+
+        def seconds(block: Block) -> float:
+            return sum(beat.nominal for kind in PASSES for beat in probe.beats(block, kind))
+
+        return np.array([sum(map(seconds, item)) for item in probe.items()])
 
     def drawn(self, kit: Kit, expert_kit: ExpertKit, pp: int, layer: int) -> Floats:
         """Kits have the same loads if the same sequences meet in an expert group."""
         batching = Kit(cp=kit.tp * kit.cp, ep=kit.ep, etp=kit.etp, micro_batch=kit.micro_batch)
         return self._drawn(expert_kit, batching, pp, layer)
 
-    def _dense(self, kit: Kit) -> tuple[Floats, Floats]:
-        """Times [pass, part, item] and sizes [part, item]."""
+    def _dense(self, kit: Kit) -> DenseSide:
         probe = Probe(self._space.variant(kit, Chain()), self._routes)
         items = probe.items()
         times = {item: sum(self._dense_times(probe, block) for block in item) for item in set(items)}
@@ -101,7 +103,7 @@ class Meter:
             )
             for item in items
         ]
-        return np.stack([times[item] for item in items], axis=-1), np.array(sizes).T
+        return DenseSide(np.stack([times[item] for item in items], axis=-1), np.array(sizes).T)
 
     def _dense_times(self, probe: Probe, block: Block) -> Floats:
         times = np.zeros((2, 5))
@@ -204,6 +206,15 @@ class Meter:
             return float(wiring.collective(pattern, groups[None], vast).single.busiest(np.ones((1, 1)))[0])
 
         return rate("all_reduce"), rate("all_gather")
+
+
+def _least_kept(routing: Routing) -> float:
+    """The rows that are run, over those offered."""
+    if routing.capacity_factor is None:
+        return 1.0
+    if routing.pad:
+        return routing.capacity_factor
+    return min(routing.capacity_factor, 1.0) if routing.load == "balanced" else 0.0
 
 
 def _best_rate(cost: ExpertCost, most_rows: int) -> float:

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sim.analysis.memory import room
 from sim.spec.arrays import Floats
 from sim.study.search.kits import Kits
-from sim.study.search.leads import Candidate, Lead
+from sim.study.search.leads import ROUNDING, Candidate, Lead
+from sim.study.search.memory_floor import memory_floor
 from sim.study.search.rack import Rack, racks_of
 from sim.study.search.space import Space
+from sim.study.search.time_floor import time_floor
 
 
 class Screened:
@@ -34,18 +37,18 @@ class Screened:
         """Those that may fit, each with its least time."""
         keys, floors = [], []
         for rack in self._racks:
-            memory = rack.memory(np.arange(len(rack.kits))).max(axis=2)
-            fitting = rack.fitting(memory)
+            memory = memory_floor(rack, np.arange(len(rack.kits))).max(axis=2)
+            fitting = memory * ROUNDING <= room(rack.base)
             rows = np.flatnonzero(fitting.any(axis=0))
             time = np.zeros_like(memory)
             if len(rows):
-                time[:, rows] = rack.time(rows).max(axis=2)
+                time[:, rows] = time_floor(rack, rows).max(axis=2)
             keys.append(np.where(fitting, time, np.inf).min(axis=0))
             floors.append((time, memory))
         return self._in_order(keys, floors)
 
     def smallest_first(self) -> Iterator[tuple[float, Lead]]:
-        memories = [rack.memory(np.arange(len(rack.kits))).max(axis=2) for rack in self._racks]
+        memories = [memory_floor(rack, np.arange(len(rack.kits))).max(axis=2) for rack in self._racks]
         return self._in_order(
             [each.min(axis=0) for each in memories], [(0 * each, each) for each in memories]
         )
