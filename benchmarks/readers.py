@@ -6,7 +6,6 @@ python benchmarks/readers.py [WORD], where WORD keeps the cases that have it in 
 import argparse
 import json
 import multiprocessing
-import resource
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -19,6 +18,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
+from measuring import peak_bytes
 from yardstick import yardstick
 
 import sim
@@ -235,10 +235,6 @@ CASES: list[tuple[str, str, Maker, int, str]] = [
     ("`calibrate`, links", "all_reduce.log", written_for(calibrate, write_all_reduces), 30, "rows"),
     ("`calibrate`, runs", "runs.jsonl", written_for(calibrate, write_runs), 1, "run"),
 ]
-
-
-def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def measured(job: Job) -> tuple[float, int]:

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from speed import command_seconds
+from measuring import of_command
 from yardstick import yardstick
 
 REPEATS = 3
@@ -17,7 +17,7 @@ def main(scenario: str = "deepseek-v3") -> bool:
         files = {"--html": Path(folder, "report.html"), "--trace": Path(folder, "trace.json")}
         commands = [[scenario], *([scenario, option, str(file)] for option, file in files.items())]
         rounds = [
-            [yardstick(), *(command_seconds("run", *each) for each in commands)] for _ in range(REPEATS)
+            [yardstick(), *(of_command("run", *each).seconds for each in commands)] for _ in range(REPEATS)
         ]
         sizes = {option: file.stat().st_size for option, file in files.items()}
     unit, plain, *others = map(min, zip(*rounds, strict=True))

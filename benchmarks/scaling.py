@@ -1,75 +1,76 @@
-"""CPU time in yardsticks of each feature on a small and a large job, and its growth at ten times the size."""
+"""`load` and `simulate` with each feature, on a small and a large job, and at ten times the size."""
 
-import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from jobs import LARGE, SMALL, Settings, run, with_graph, with_trace
+from measuring import Cost, of_calls
 from yardstick import yardstick
 
-import sim
-
-Settings = dict[str, Any]
-SMALL: Settings = {
-    "model": "qwen3-30b",
-    "cluster": {"device": "h100", "devices": 64},
-    "layout": {"pp": 4, "ep": 16},
-    "training": {"seq_len": 4096, "global_batch": 256},
-    "routing": {"load": "typical"},
-}
-LARGE: Settings = {
-    "model": "kimi-k2",
-    "cluster.devices": 4096,
-    "layout": {"pp": 8, "ep": 128},
-    "training.global_batch": 16384,
-}
+WOVEN: Settings = {"software.overlap": ["ep", "pp"]}
 BALANCED: Settings = {"routing.load": "balanced"}
-FEATURES: dict[str, Settings] = {
-    "1f1b, alltoall, rail": {},
-    "interleaved": {"layout.vpp": 3},
-    **{name: {"layout.schedule": name} for name in ("gpipe", "zb-h1", "zb-v")},
-    **{
-        f"{name}, woven": {"layout.schedule": name, "software.overlap": ["ep", "pp"]}
-        for name in ("dualpipe", "dualpipe-v")
-    },
-    **{name: {"software.dispatcher": name} for name in ("allgather", "deepep")},
-    "ZeRO-3": {"layout.zero": 3},
-    "capacity": {"routing.capacity_factor": 1.25},
-    "oversubscribed": {"cluster.scale_out": {"kind": "fat-tree", "nodes_per_leaf": 4, "oversubscription": 4}},
-    "mesh": {"cluster.device": "mi300x"},
-    "torus": {"cluster.device": "tpu-v5p"},
-    "straggler, balanced": BALANCED | {"cluster.slow_devices": {5: 1.3}},
-}
-TENFOLD: dict[str, Settings] = {
-    "layers": {"model.layers": 480},
-    "micro-batches": {"training.global_batch": 2560},
-    "experts": {"model.moe.experts": 1280},
-    "devices": {"cluster.devices": 640, "training.global_batch": 2560},
-}
+THIN_TREE: Settings = {"cluster.scale_out": {"kind": "fat-tree", "nodes_per_leaf": 2, "oversubscription": 4}}
 
 
-def seconds(action: Callable[[], object]) -> float:
-    began = time.process_time()
-    action()
-    return time.process_time() - began
-
-
-def simulating(*layers: Settings) -> float:
-    return seconds(
-        lambda: sim.simulate(sim.load(SMALL, {k: v for layer in layers for k, v in layer.items()}))
+def features(job: Settings, folder: Path) -> Iterator[tuple[str, Settings]]:
+    yield "1F1B, All-to-All, rails", {}
+    yield "The same, balanced", BALANCED
+    yield "Interleaved", {"layout.vpp": 4}
+    yield from ((name, {"layout.schedule": name}) for name in ("gpipe", "zb-h1", "zb-v"))
+    yield from (
+        (f"{name}, woven", WOVEN | {"layout.schedule": name}) for name in ("1f1b", "dualpipe", "dualpipe-v")
     )
+    yield from ((name, {"software.dispatcher": name}) for name in ("allgather", "deepep", "hybridep"))
+    yield "ZeRO-3", {"layout.zero": 3}
+    yield "A capacity limit", {"routing.capacity_factor": 1.25}
+    yield "An oversubscribed fat tree", THIN_TREE
+    yield "NVL72", {"cluster.device": "gb200"}
+    yield "A mesh", {"cluster.device": "mi300x"}
+    yield "A torus", {"cluster.device": "tpu-v5p"}
+    yield "A graph file", with_graph(job, folder)
+    yield "A straggler", {"cluster.slow_devices": {5: 1.3}}
+    yield "A dead NIC", {"cluster.slow_links": [{"rank": 5, "dead": True}]}
+    yield (
+        "A dead mesh link",
+        {"cluster.device": "mi300x", "cluster.slow_links": [{"between": [1, 2], "dead": True}]},
+    )
+    yield "A trace", with_trace(job, folder)
+    yield "A trace by sender", with_trace(job, folder, by_sender=True)
+
+
+def tenfold(folder: Path) -> Iterator[tuple[str, Settings, Settings]]:
+    """Each with the changes to the large job before and after."""
+    yield "layers", {}, {"model.layers": 940}
+    yield "micro-batches", {}, {"training.global_batch": 40_960}
+    yield "experts", {}, {"model.moe.experts": 1280}
+    yield "devices", {}, {"cluster.devices": 20_480, "training.global_batch": 40_960}
+    yield "steps of a trace", with_trace(LARGE, folder, 5), with_trace(LARGE, folder, 50)
+
+
+def cost(job: Settings, changes: Settings) -> Cost:
+    return of_calls(partial(run, job, changes))
 
 
 def main() -> None:
     unit = yardstick()
-    plain = min(simulating() for _ in range(3))
-    print("| Feature | 64 devices | 4,096 devices |\n|---|---|---|")
-    for name, settings in FEATURES.items():
-        print(
-            f"| {name} | {simulating(settings) / unit:.2f} | {simulating(LARGE, settings) / unit:.1f} |",
-            flush=True,
-        )
-    for name, settings in TENFOLD.items():
-        print(f"ten times the {name}: {simulating(settings) / plain:.1f} times the time", flush=True)
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        print("| Feature | Small | Large |\n|---|---|---|")
+        for (feature, small), (_, large) in zip(
+            features(SMALL, folder), features(LARGE, folder), strict=True
+        ):
+            print(
+                f"| {feature} | {cost(SMALL, small).shown(unit)} | {cost(LARGE, large).shown(unit)} |",
+                flush=True,
+            )
+        print("\n| Ten times the | Time | Peak memory |\n|---|---|---|")
+        for what, before, after in tenfold(folder):
+            time, memory = (
+                more / less for more, less in zip(cost(LARGE, after), cost(LARGE, before), strict=True)
+            )
+            print(f"| {what} | {time:.1f} x | {memory:.1f} x |", flush=True)
 
 
 if __name__ == "__main__":

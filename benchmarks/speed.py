@@ -5,16 +5,12 @@ Each case runs in a new process, so nothing is cached between them.
 
 import argparse
 import json
-import resource
-import subprocess
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
+from jobs import run
+from measuring import of_calls, of_command
 from yardstick import yardstick
 
 SKEW = {"routing.load": "zipf", "routing.exponent": 0.3}
@@ -28,51 +24,24 @@ CASES: list[tuple[str, str, dict[str, Any], int, float, int]] = [
 ]
 
 
-def timed(sources: list[Any], overrides: dict[str, Any]) -> tuple[float, float]:
-    """The median CPU seconds of `load` and `simulate`, and the process's peak in MB."""
-    from sim import load, simulate
-
-    seconds = []
-    for source in sources:
-        began = time.process_time()
-        simulate(load(source, overrides))
-        seconds.append(time.process_time() - began)
-    return median(seconds), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-
-
-def in_new_process(sources: list[Any], overrides: dict[str, Any]) -> tuple[float, float]:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(timed, sources, overrides).result()
-
-
-def command_seconds(*arguments: str) -> float:
-    """CPU seconds of a whole command, imports included."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, "-m", "sim", *arguments], check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="the folder that holds cases/ and data/")
     shared = parser.parse_args().shared
-    unit = min(yardstick() for _ in range(3))
+    cases, unit = shared / "cases", min(yardstick() for _ in range(3))
     print(f"1 Y = {unit:.2f} s\n\n| Case | Time | Target | Peak memory | Target |\n|---|---|---|---|---|")
     for name, file, overrides, repeats, most_time, most_memory in CASES:
-        seconds, peak = min(
-            in_new_process([shared / "cases" / f"{file}.yaml"], overrides) for _ in range(repeats)
-        )
+        seconds, peak = min(of_calls(partial(run, cases / f"{file}.yaml", overrides)) for _ in range(repeats))
         print(
             f"| {name} | {seconds / unit:.2f} Y | {most_time} Y | {peak:.0f} MB | {most_memory} MB |",
             flush=True,
         )
-    seconds = min(command_seconds("run", str(shared / "cases" / "mixtral-node.yaml")) for _ in range(5))
+    seconds, _ = min(of_command("run", str(cases / "mixtral-node.yaml")) for _ in range(5))
     print(
         f"| `stepsim run`, one Mixtral node, whole process | {seconds / unit:.2f} Y | 0.8 Y | | |", flush=True
     )
     lines = (shared / "data" / "runs" / "runs.jsonl").read_text().splitlines()
-    seconds, _ = in_new_process([json.loads(line)["scenario"] for line in lines], {})
+    seconds, _ = of_calls(*(partial(run, json.loads(line)["scenario"]) for line in lines))
     print(f"| The median of {len(lines)} published runs | {seconds / unit:.3f} Y | 0.03 Y | | |")
 
 

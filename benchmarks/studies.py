@@ -3,10 +3,10 @@
 python benchmarks/studies.py [screening] [search] [sweep]
 """
 
-import resource
 import sys
 import time
 
+from measuring import peak_bytes
 from yardstick import yardstick
 
 import sim
@@ -30,7 +30,7 @@ def search() -> list[bool]:
     scenario, unit = sim.load("deepseek-v3", {"routing.load": "balanced"}), yardstick()
     began = time.process_time()
     found = find_layouts(scenario, None, Workers(1))
-    whole, megabytes = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    whole, megabytes = time.process_time() - began, peak_bytes() / 1e6
     began = time.process_time()
     for row in found.best:
         sim.simulate(sim.load(scenario, row["settings"]))

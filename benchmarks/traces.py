@@ -7,7 +7,6 @@ import argparse
 import csv
 import json
 import multiprocessing
-import resource
 import sys
 import tempfile
 import time
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measuring import peak_bytes
 
 import sim
 from sim.spec.trace import Trace
@@ -104,7 +104,7 @@ def time_reader(folder: Path) -> tuple[float, int, int]:
     start = time.process_time()
     trace = load("deepseek-v3", {"trace": str(folder / "ranks")})
     seconds = time.process_time() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_bytes()
     return seconds, peak, int(trace.counts.sum(dtype=np.float64))
 
 
