@@ -38,6 +38,7 @@ class Loads:
         self.replay = Replay(scenario, trace, step) if (trace := scenario.inputs.trace) else None
         self.senders = scenario.layout.ep * scenario.layout.etp
         self.tokens = scenario.local_tokens
+        self._batches = scenario.micro_batches
         self._is_random = self.routing.load not in ("balanced", "trace")
         self._last_layer = scenario.model.moe_layers[-1]
         self._sharers = scenario.layout.tp * scenario.layout.cp  # ranks that split the same sequences
@@ -47,9 +48,8 @@ class Loads:
         # How far one sender's loads stray from its group's, as a squared coefficient of variation.
         own_drift = synthetic.drift_of(self.routing, self.moe.experts, each)
         self._between_senders = math.expm1(own_drift**2 - drift**2)
-        self._drift_factors = (
-            synthetic.drift_factors(drift, self.moe.experts, scenario.seed) if drift else None
-        )
+        self._drift = synthetic.Drift(drift, self.moe.experts, scenario.seed) if drift else None
+        self._first_sequences = cache(self._find_first_sequences)
         # Every expert group has the same, but a trace's shares are large and read only once.
         self._shares = self.replay.shares if self.replay else cache(self._synthetic_shares)
         self._slots = cache(self._place_experts)
@@ -112,17 +112,17 @@ class Loads:
 
     def _draw(self, layer: int, group: int) -> Floats:
         shares, top_k, seed = self._shares(layer), self.moe.top_k, self.scenario.seed
-        if self._drift_factors is not None:
-            positions = self._first_sequences(group)
-            shares = synthetic.drifted(shares, self._drift_factors, positions, top_k, seed, layer)
-        tokens, batches = self.senders * self.tokens, self.scenario.micro_batches
-        return synthetic.sample_rows(shares, tokens, top_k, batches, seed, layer, group)
+        if self._drift:
+            shares = self._drift.applied(shares, self._first_sequences(group), top_k, layer)
+        return synthetic.sample_rows(
+            shares, self.senders * self.tokens, top_k, self._batches, seed, layer, group
+        )
 
-    def _first_sequences(self, group: int) -> Ints:
+    def _find_first_sequences(self, group: int) -> Ints:
         """[micro-batch]: where in the global batch the group's sequences begin."""
         scenario = self.scenario
         replica = group * self.senders // self._sharers
-        return (np.arange(scenario.micro_batches) * scenario.dp + replica) * scenario.training.micro_batch
+        return (np.arange(self._batches) * scenario.dp + replica) * scenario.training.micro_batch
 
     def _synthetic_shares(self, layer: int) -> Floats:
         moe = self.moe

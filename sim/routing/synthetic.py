@@ -5,6 +5,7 @@ so that two layouts are compared on the same luck.
 """
 
 import math
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,16 +49,23 @@ def drift_of(routing: Routing, experts: int, sequences: float) -> float:
     return routing.drift or 0.0
 
 
-def drift_factors(drift: float, experts: int, seed: int) -> Floats:
-    """[DRIFT_PERIOD, expert]. All layers draw on this one table."""
-    return np.exp(drift * generator(seed, _DRIFT).standard_normal((DRIFT_PERIOD, experts)))
+class Drift:
+    """All layers draw on one table of factors, and each reads it in an order of its own."""
+
+    def __init__(self, deviation: float, experts: int, seed: int) -> None:
+        self._factors = np.exp(deviation * generator(seed, _DRIFT).standard_normal((DRIFT_PERIOD, experts)))
+        self._order = cache(partial(_reading_order, experts, seed))
+
+    def applied(self, shares: Floats, positions: Ints, top_k: int, layer: int) -> Floats:
+        """[position in the global batch, expert]."""
+        rows, columns = self._order(layer)
+        factors = self._factors[rows[positions % DRIFT_PERIOD]].take(columns, axis=1)
+        return capped_shares(shares * factors, 1 / top_k)
 
 
-def drifted(shares: Floats, factors: Floats, positions: Ints, top_k: int, seed: int, layer: int) -> Floats:
-    """[position in the global batch, expert]. Each layer reads the table in an order of its own."""
+def _reading_order(experts: int, seed: int, layer: int) -> tuple[Ints, Ints]:
     draw = generator(seed, _DRIFT, layer + 1)
-    rows, columns = draw.permutation(DRIFT_PERIOD), draw.permutation(shares.shape[1])
-    return capped_shares(shares * factors[rows[positions % DRIFT_PERIOD]].take(columns, axis=1), 1 / top_k)
+    return draw.permutation(DRIFT_PERIOD), draw.permutation(experts)
 
 
 def capped_shares(weights: Floats, cap: float) -> Floats:

@@ -84,7 +84,8 @@ class Model(Section):
     @property
     def moe_layers(self) -> list[int]:
         """Without MTP layers."""
-        return [layer for layer in range(self.layers) if self.is_moe(layer)]
+        moe = self.moe
+        return sorted(set(range(moe.dense_layers, self.layers)).difference(moe.dense_at)) if moe else []
 
     @property
     def rotary(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sim.routing.synthetic import DRIFT_PERIOD, drift_factors, drifted, popularity
+from sim.routing.synthetic import DRIFT_PERIOD, Drift, popularity
 from sim.spec.arrays import Floats
 from sim.spec.errors import ScenarioError
 from sim.spec.routing import Routing
@@ -79,4 +79,4 @@ def _drawn(routing: Routing, experts: int, top_k: int, layer: int) -> Floats:
     shares = popularity(routing, experts, top_k, 0, layer)
     if not routing.drift:
         return shares
-    return drifted(shares, drift_factors(routing.drift, experts, 0), np.arange(DRIFT_PERIOD), top_k, 0, layer)
+    return Drift(routing.drift, experts, 0).applied(shares, np.arange(DRIFT_PERIOD), top_k, layer)

@@ -3,14 +3,14 @@
 Left out, as they only add time: transfers that meet on a link, and every class of replicas but the first.
 """
 
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from sim.analysis.memory import Allocator, resident
-from sim.schedule.action import Pass, input_of, output_of, reader_of
+from sim.schedule.action import reader_of
 from sim.schedule.copies import copies_across_positions
 from sim.schedule.costing import expert_work, rows_by_stage
 from sim.schedule.data_parallel import shards_of
@@ -20,6 +20,7 @@ from sim.schedule.score import write_passages
 from sim.schedule.setting import Setting
 from sim.spec.arrays import Floats, Ints
 from sim.spec.scenario import Scenario
+from sim.study.search.longest_path import last_ends
 from sim.study.search.passage_time import passage_seconds
 from sim.workload.optimizer import Held, held_by, update_block
 from sim.workload.stages import boundary_bytes
@@ -44,9 +45,9 @@ class Path:
         self._updating = cache(self._update_seconds)
 
     def seconds_at(self, position: int) -> Floats:
-        """[zero]: of that position's actions alone."""
+        """[zero]: of that position's actions alone, and of the sends that it waits for."""
         experts = expert_work(self._setting, self._setting.places[position])
-        return np.asarray(self._durations(position, experts).sum(axis=1))
+        return np.asarray(self._durations(position, experts).sum(axis=1) + self._blocked(position))
 
     def memory_at(self, position: int) -> Floats:
         return self._memory(position, expert_work(self._setting, self._setting.places[position]))
@@ -60,7 +61,7 @@ class Path:
             for position in positions:
                 by_position[position] = self._durations(position, experts)
                 memories.append(self._memory(position, experts))
-        ends_with = cache(self._ends)  # ZeRO 0 and 1 have the same durations
+        ends_with = cache(partial(last_ends, setting, self._send))  # ZeRO 0 and 1 have the same durations
         steps = [
             self._step(case, ends_with(tuple(tuple(by_position[p][case].tolist()) for p in self._positions)))
             for case in range(len(self._zeros))
@@ -82,6 +83,18 @@ class Path:
             durations[:, agenda.uses[passage.form]] = passage_seconds(passage, self._stops(passage, position))
         return durations
 
+    def _blocked(self, position: int) -> float:
+        """Every shipped order sends to a neighbouring position."""
+        agenda, pp = self._setting.agenda(position), self._scenario.layout.pp
+        if self._scenario.overlaps("pp"):
+            return 0.0
+        elsewhere = set(range(self._scenario.layout.stages)).difference(agenda.stages)
+        sending = 0
+        for uses in agenda.uses.values():
+            readers = filter(None, map(reader_of, agenda.actions[uses[0]]))
+            sending += len(uses) if any(reader.stage in elsewhere for reader in readers) else 0
+        return sending * min(self._send(position, (position + side) % pp) for side in (-1, 1))
+
     def _stops(self, passage: Passage, position: int) -> Floats:
         """[zero or 1, piece]: under ZeRO-2 and 3, a block's gather and reduction, unless overlapped."""
         scenario, template = self._scenario, passage.template
@@ -100,32 +113,6 @@ class Path:
         if scenario.layout.pp > 1:  # the first may pass in the wait for an input, and the last beside a send
             stops[:, [0, -1]] = 0
         return stops
-
-    def _ends(self, durations: tuple[tuple[float, ...], ...]) -> Floats:
-        """When each position has run its last action. `durations` is [position, action]."""
-        order, stages, position_of = self._setting.order, len(self._setting.stages), self._setting.position_of
-        blocking = not self._scenario.overlaps("pp")
-        arrived: dict[Pass | None, float] = {None: 0.0}
-        waiting: dict[Pass | None, int] = {}
-        free, reached, ready = [0.0] * len(order), [0] * len(order), list(self._positions)
-        while ready:
-            position = ready.pop()
-            for index in range(reached[position], len(order[position])):
-                action = order[position][index]
-                inputs = [input_of(each, stages) for each in action if each.kind != "W"]
-                if absent := [needed for needed in inputs if needed not in arrived]:
-                    waiting[absent[0]], reached[position] = position, index
-                    break
-                start = max(free[position], 0.0, *map(arrived.__getitem__, inputs))
-                free[position] = end = start + durations[position][index]
-                for each in action:
-                    output, target = output_of(each), position_of.get(reader_of(each), position)
-                    arrived[output] = arrival = end + self._send(position, target)
-                    if blocking:
-                        free[position] = max(free[position], arrival)
-                    if output in waiting:
-                        ready.append(waiting.pop(output))
-        return np.array(free)
 
     def _step(self, case: int, ends: Floats) -> float:
         scenario, setting = self._variants[case], self._setting
