@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-from core_cases import SCHEDULES, close, simulated, toy
+from core_cases import close, simulated, toy
 from staged import chunk, run_stages
 
 import sim
 from sim.engine.program import Pieces, Program, Task
 from sim.engine.run import DeadlockError, run
-from sim.schedule.action import parse, show
+from sim.orders.action import parse, show
+from sim.orders.schedules import SCHEDULES, Pipeline, generate
 from sim.schedule.checks import check_order
-from sim.schedule.orders import Pipeline, generate
 
 
 def written(schedule, *pipeline):
@@ -45,7 +45,7 @@ def test_every_order_that_the_rules_allow_is_complete_and_runs(schedule):
     allowed = 0
     for pp in range(1, 7):
         for batches in range(1, 15):
-            vpp = 3 if schedule == "interleaved" and pp > 1 else 1
+            vpp = 3 if SCHEDULES[schedule].chunks is None and pp > 1 else 1
             try:
                 scenario = toy(layers=24, devices=pp, pp=pp, vpp=vpp, global_batch=batches, schedule=schedule)
             except sim.ScenarioError:
@@ -54,6 +54,10 @@ def test_every_order_that_the_rules_allow_is_complete_and_runs(schedule):
             for paired in (False, True):
                 order = generate(schedule, Pipeline(pp, batches, vpp, paired))
                 check_order(order, pp, scenario.layout.stages, batches)
+            holds_last = any(
+                each.stage == scenario.layout.stages - 1 for action in order[0] for each in action
+            )
+            assert holds_last == (SCHEDULES[schedule].joins_ends or pp == 1)
     assert allowed >= 10
 
 

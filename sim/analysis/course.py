@@ -8,7 +8,7 @@ import numpy as np
 from sim.analysis.memory import Usage
 from sim.analysis.spans import Run
 from sim.engine.program import Task
-from sim.schedule.action import Action, show
+from sim.orders.action import Action, show
 from sim.schedule.agenda import UPDATE
 from sim.schedule.passage import Passage
 from sim.schedule.setting import Setting

@@ -11,11 +11,11 @@ from sim.analysis.course import Course, Role, name_of
 from sim.analysis.critical_path import CriticalPath, cohort_of, main_places
 from sim.analysis.spans import Run, rank_intervals
 from sim.engine.program import Task
+from sim.orders.action import Action
 from sim.report import palette
 from sim.report.charts import LEGEND, Spec, axis, chart, label_axis, time_unit
 from sim.report.document import Section
 from sim.report.phrases import MEANINGS
-from sim.schedule.action import Action
 from sim.spec.arrays import Floats, Ints
 
 MOST_SLICES = 100_000  # of passes, and of transfers; past it, neighbours are joined

@@ -1,1 +1,1 @@
-"""Pipeline orders as data, and their lowering to the engine's tasks."""
+"""From a pipeline order and costed blocks to the engine's tasks."""

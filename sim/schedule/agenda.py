@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from sim.schedule.action import Action, Kind
+from sim.orders.action import Action, Kind
 
 UPDATE: Action = ()  # the optimizer's step, which belongs to no micro-batch
 Form = tuple[tuple[int, Kind], ...]  # an action without its micro-batches

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sim.hardware.expert_cost import ExpertCost
 from sim.hardware.pace import host_pace, paced_device
 from sim.hardware.roofline import fixed_time, kernel_time
-from sim.schedule.action import Kind
+from sim.orders.action import Kind
 from sim.spec.scenario import Scenario
 from sim.workload.block import Block
 from sim.workload.kernel import Kernel

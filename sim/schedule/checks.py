@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from sim.schedule.action import Order, Pass, input_of, output_of, show
+from sim.orders.action import Order, Pass, input_of, output_of, show
 from sim.spec.errors import ScenarioError
 
 

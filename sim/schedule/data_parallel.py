@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from sim.engine.program import Task, Transfer
-from sim.schedule.action import Action, Pass
+from sim.orders.action import Action, Pass
 from sim.schedule.agenda import Form
 from sim.schedule.setting import Setting
 from sim.schedule.wiring import Channel

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from sim.engine.program import Program, Task, Transfer
-from sim.schedule.action import Action, Pass, input_of, output_of, reader_of
+from sim.orders.action import Action, Pass, input_of, output_of, reader_of
 from sim.schedule.agenda import UPDATE
 from sim.schedule.contention import share_links
 from sim.schedule.copies import copies_across_positions, sum_copies, sum_redundant_experts

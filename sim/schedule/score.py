@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sim.engine.program import Cue, Pieces, Weave
-from sim.schedule.action import Action
+from sim.orders.action import Action
 from sim.schedule.agenda import Agenda
 from sim.schedule.expert_work import ExpertWork
 from sim.schedule.host import host_stalls

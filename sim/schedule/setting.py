@@ -10,12 +10,12 @@ import numpy as np
 
 from sim.hardware.network import Network
 from sim.hardware.route import Routes
+from sim.orders.action import Order, Pass, output_of
 from sim.routing.loads import Loads
-from sim.schedule.action import Order, Pass, output_of
 from sim.schedule.agenda import Agenda, Form
 from sim.schedule.beats import BeatMaker
 from sim.schedule.folding import Fold, fold_replicas, own_links
-from sim.schedule.orders import order_of
+from sim.schedule.order import order_of
 from sim.schedule.templates import Template
 from sim.schedule.wiring import Wiring
 from sim.spec.arrays import Floats, Ints

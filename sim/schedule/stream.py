@@ -1,7 +1,7 @@
 """A cohort's compute stream, as tasks."""
 
 from sim.engine.program import Task
-from sim.schedule.action import Action
+from sim.orders.action import Action
 from sim.schedule.score import Score
 from sim.schedule.setting import Place
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.engine.program import Mode
-from sim.schedule.action import Kind
+from sim.orders.action import Kind
 from sim.schedule.beats import Beat, BeatMaker, is_exchange
 from sim.workload.block import Block
 

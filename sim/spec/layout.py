@@ -1,16 +1,20 @@
 """How the work is split over devices."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from sim.orders.schedules import SCHEDULES
 from sim.spec import limits
 from sim.spec.section import AnyCase, Section
 from sim.spec.units import Count, CountOrZero, parse_count
 
 MEGATRON_ORDER = "tp-cp-ep-dp-pp"
-Schedule = Literal["gpipe", "1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe", "dualpipe-v", "custom"]
+if TYPE_CHECKING:
+    ScheduleName = str
+else:
+    ScheduleName = Literal[*SCHEDULES, "custom"]
 Degree = Annotated[Count, Field(le=limits.DEVICES)]
 
 
@@ -26,7 +30,7 @@ class Layout(Section):
     cp_mode: Annotated[Literal["ring", "alltoall", "allgather"], AnyCase] = "ring"
     order: str = Field(MEGATRON_ORDER, description="Rank order; the first varies fastest")
     stage_layers: tuple[CountOrZero, ...] | None = None
-    schedule: Annotated[Schedule, AnyCase] = "1f1b"
+    schedule: Annotated[ScheduleName, AnyCase] = "1f1b"
     schedule_file: str | None = Field(None, description="An order in PyTorch's pipelining CSV format")
     partition_activations: bool = Field(False, description="ZeRO-R: shard saved layer inputs over TP")
     prefetch_layers: Annotated[Count, Field(le=64)] = Field(1, description="Gathered ahead under ZeRO-3")
@@ -53,8 +57,13 @@ class Layout(Section):
         return "-".join(axes + [axis for axis in known if axis not in axes])
 
     @property
+    def fixed_chunks(self) -> int | None:
+        """The schedule's own count of stages for each rank, unless it takes `vpp`."""
+        return SCHEDULES[self.schedule].chunks if self.schedule in SCHEDULES else None
+
+    @property
     def stages(self) -> int:
-        return self.pp * (2 if self.schedule in ("zb-v", "dualpipe-v") else self.vpp)
+        return self.pp * (self.fixed_chunks or self.vpp)
 
     @property
     def sequence_shards(self) -> int:

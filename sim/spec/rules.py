@@ -1,7 +1,7 @@
 """The rules of a valid layout. Each yields the key at fault and a message with a way out."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from sim.spec import limits
 from sim.spec.errors import ScenarioError, either
@@ -147,9 +147,9 @@ def _grids(scenario: Scenario) -> Faults:
     inner = layout.order.split("-")[: layout.order.split("-").index("pp")]
     dense = {"tp": layout.tp, "cp": layout.cp, "dp": scenario.dp}
     expert = {"tp": layout.etp, "ep": layout.ep, "dp": scenario.expert_dp}
-    stride: Callable[[dict[str, int]], int] = lambda grid: math.prod(grid.get(axis, 1) for axis in inner)  # noqa: E731
-    if scenario.model.moe and layout.pp > 1 and stride(dense) != stride(expert):
-        message = f"stages are {stride(dense)} ranks apart for attention but {stride(expert)} for experts"
+    dense_stride, expert_stride = (math.prod(grid.get(axis, 1) for axis in inner) for grid in (dense, expert))
+    if scenario.model.moe and layout.pp > 1 and dense_stride != expert_stride:
+        message = f"stages are {dense_stride} ranks apart for attention but {expert_stride} for experts"
         yield "layout.order", f"{message}; put pp last, or make etp x ep equal tp x cp"
 
 
@@ -166,7 +166,7 @@ def _batch(scenario: Scenario) -> Faults:
     if (tokens := training.micro_batch * training.seq_len) > limits.SEQUENCE_TOKENS:
         message = f"{tokens:,} tokens in a micro-batch are past the limit of {limits.SEQUENCE_TOKENS:,}"
         yield "training.micro_batch", f"{message}; it counts sequences, not tokens"
-    slots = scenario.local_experts * scenario.layout.ep * (scenario.routing.load != "balanced")
+    slots = 0 if scenario.routing.load == "balanced" else scenario.local_experts * scenario.layout.ep
     if (loads := slots * scenario.model.layers * scenario.micro_batches) > limits.EXPERT_LOADS:
         message = f"{loads:,} expert loads a step are past the limit of {limits.EXPERT_LOADS:,}"
         yield "training.global_batch", f"{message}; use routing.load: balanced, or a smaller batch"
@@ -190,8 +190,7 @@ def _schedule(scenario: Scenario) -> Faults:
     name, pp = layout.schedule, layout.pp
     if (name == "custom") != (layout.schedule_file is not None):
         yield "layout.schedule", "schedule: custom and layout.schedule_file go together"
-    chunks = (1, 2) if name in ("zb-v", "dualpipe-v") else (1,)
-    if layout.vpp not in chunks and name not in ("interleaved", "custom"):
+    if layout.fixed_chunks and layout.vpp not in (1, layout.fixed_chunks):
         yield "layout.vpp", f"{name} has no virtual stages; set vpp = 1 or schedule: interleaved"
     if layout.vpp > 1 and pp == 1:
         yield "layout.vpp", f"vpp = {layout.vpp} needs a pipeline; set vpp = 1 or raise pp"

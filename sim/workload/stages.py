@@ -5,6 +5,7 @@ from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from sim.orders.schedules import SCHEDULES
 from sim.spec.scenario import Scenario
 from sim.workload.block import Block, assemble
 from sim.workload.ends import embedding, head, next_token_input
@@ -80,4 +81,4 @@ def ends_apart(scenario: Scenario) -> bool:
     if order := scenario.inputs.order:
         ends = {"0", str(scenario.layout.stages - 1)}
         return not any(ends <= {cell.partition("F")[0] for cell in row} for row in order)
-    return scenario.layout.pp > 1 and scenario.layout.schedule not in ("zb-v", "dualpipe-v", "dualpipe")
+    return scenario.layout.pp > 1 and not SCHEDULES[scenario.layout.schedule].joins_ends

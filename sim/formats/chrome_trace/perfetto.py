@@ -21,7 +21,7 @@ from sim.formats.chrome_trace.slices import (
     placement,
     thread_name,
 )
-from sim.schedule.action import Action
+from sim.orders.action import Action
 from sim.spec.arrays import Floats
 
 _PATH_THREAD, _PASS_THREAD = 1, 2

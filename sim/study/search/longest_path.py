@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sim.schedule.action import Pass, input_of, output_of, reader_of
+from sim.orders.action import Pass, input_of, output_of, reader_of
 from sim.schedule.setting import Setting
 from sim.spec.arrays import Floats
 

@@ -13,9 +13,9 @@ import numpy as np
 from sim.hardware.expert_cost import ExpertCost
 from sim.hardware.network import Network
 from sim.hardware.route import Routes
+from sim.orders.action import Kind
 from sim.routing.loads import Loads
 from sim.routing.replay import replayed_steps
-from sim.schedule.action import Kind
 from sim.schedule.beats import Beat
 from sim.schedule.expert_work import ExpertWork
 from sim.schedule.wiring import Wiring

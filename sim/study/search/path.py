@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.analysis.memory import Allocator, resident
-from sim.schedule.action import reader_of
+from sim.orders.action import reader_of
 from sim.schedule.copies import copies_across_positions
 from sim.schedule.costing import expert_work, rows_by_stage
 from sim.schedule.data_parallel import shards_of

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.schedule.orders import Pipeline
+from sim.orders.schedules import Pipeline
 from sim.spec.arrays import Floats, Ints
 from sim.study.search.kits import Kits
 from sim.study.search.meter import PARAMETERS

@@ -4,10 +4,11 @@ from functools import cached_property, lru_cache, partial
 
 from sim.hardware.network import Network
 from sim.hardware.route import Routes
+from sim.orders.schedules import SCHEDULES, Pipeline
 from sim.routing.loads import groups_differ
 from sim.schedule import folding
 from sim.schedule.agenda import Agenda
-from sim.schedule.orders import GENERATORS, Pipeline, pipeline_of
+from sim.schedule.order import pipeline_of
 from sim.schedule.setting import Setting, Workshop, routes_of
 from sim.simulation import run_step
 from sim.spec.arrays import Ints
@@ -50,7 +51,7 @@ class FirstReplicas:
 
 
 def _agenda(schedule: str, pipeline: Pipeline, position: int) -> Agenda:
-    return Agenda(list(GENERATORS[schedule](pipeline, position)))
+    return Agenda(list(SCHEDULES[schedule].actions(pipeline, position)))
 
 
 def _first_class(scenario: Scenario, grid: RankGrid, network: Network) -> list[Ints]:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.schedule.action import Action
-from sim.schedule.orders import GENERATORS, Pipeline
+from sim.orders.action import Action
+from sim.orders.schedules import SCHEDULES, Pipeline
 from sim.spec.arrays import Floats, Ints
 
 STEADY_AFTER = 4  # x pp micro-batches; more than these leave the start of an order as it is
@@ -32,7 +32,7 @@ def shape_of(schedule: str, pipeline: Pipeline, stages: int) -> Shape:
     holds, live, leading = np.zeros((3, stages, pipeline.ranks))
     running, pairs, drains = np.full(pipeline.ranks, -1), False, True
     for position in range(pipeline.ranks):
-        actions = list(GENERATORS[schedule](pipeline, position))
+        actions = list(SCHEDULES[schedule].actions(pipeline, position))
         forwards = Counter(each.stage for action in actions for each in action if each.kind == "F")
         holds[list(forwards), position] = 1
         for action in actions:

@@ -9,6 +9,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from sim.loading import Source, load, resolve
+from sim.orders.schedules import SCHEDULES
 from sim.spec import rules
 from sim.spec.cluster import Cluster
 from sim.spec.errors import ScenarioError
@@ -19,7 +20,7 @@ from sim.spec.validation import validate
 from sim.study.grid import Choices, Settings, then
 
 MOST_COMBINATIONS = 20_000_000
-SCHEDULES = ["1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe", "dualpipe-v"]
+USUAL_SCHEDULES = ["1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe", "dualpipe-v"]
 WIDEST_TP, FEWEST_CP_TOKENS, FEWEST_EXPERT_COLUMNS, MOST_BATCH_TOKENS = 16, 2048, 1024, 32_768
 
 
@@ -152,7 +153,11 @@ class Space:
         schedules, chunks = self.choices["schedule"], self.choices["vpp"]
         for chain in (Chain(*values) for values in product(*(self.choices[axis] for axis in Chain._fields))):
             plain = chain.schedule == "interleaved" and chain.vpp == 1 and "1f1b" in schedules
-            folded = chain.schedule in ("zb-v", "dualpipe-v") and chain.vpp == 2
+            folded = (
+                chain.vpp > 1
+                and chain.schedule in SCHEDULES
+                and SCHEDULES[chain.schedule].chunks == chain.vpp
+            )
             if chain.pp == 1 and chain.schedule != "1f1b" and "schedule" not in self._given:
                 continue
             if not (plain or (folded and (1 in chunks or "schedule" not in self._given))):
@@ -200,7 +205,7 @@ def _default_choices(scenario: Scenario) -> dict[str, list[Any]]:
         "recompute": _recomputations(scenario),
         "pp": [pp for pp in degrees if pp <= model.layers],
         "vpp": [1, 2, 3, 4, 6, 8],
-        "schedule": SCHEDULES,
+        "schedule": USUAL_SCHEDULES,
         "stage_layers": [None],
         "zero": [0, 1, 2, 3],
     }

@@ -1,12 +1,10 @@
-"""Pipeline schedules as data. A generator lists one position's actions; time comes later."""
+"""The shipped schedules. Each is a generator of one rank's actions."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from sim.schedule.action import Action, Kind, Order, Pass, parse
-from sim.schedule.checks import check_order
-from sim.spec.scenario import Scenario
+from sim.orders.action import Action, Kind, Order, Pass
 
 
 class Pipeline(NamedTuple):
@@ -16,29 +14,40 @@ class Pipeline(NamedTuple):
     paired: bool = False  # Megatron's combined 1F1B
 
 
-def order_of(scenario: Scenario) -> Order:
-    layout = scenario.layout
-    if rows := scenario.inputs.order:
-        order = [[parse(cell) for cell in row] for row in rows]
-        check_order(order, layout.pp, layout.stages, scenario.micro_batches)  # tests check the generators
-        return order
-    return generate(layout.schedule, pipeline_of(scenario))
+Generator = Callable[[Pipeline, int], Iterator[Action]]
 
 
-def pipeline_of(scenario: Scenario) -> Pipeline:
-    layout = scenario.layout
-    return Pipeline(layout.pp, scenario.micro_batches, layout.vpp, scenario.overlaps_exchanges)
+class Schedule(NamedTuple):
+    actions: Generator  # of one rank
+    chunks: int | None  # the model's stages over the ranks; None if `layout.vpp` says
+    joins_ends: bool  # whether the first stage and the last share a rank
+
+
+SCHEDULES: dict[str, Schedule] = {}
+
+
+def schedule(name: str, chunks: int | None = 1, joins_ends: bool = False) -> Callable[[Generator], Generator]:
+    """Makes the generator a choice for `layout.schedule`."""
+
+    def register(actions: Generator) -> Generator:
+        SCHEDULES[name] = Schedule(actions, chunks, joins_ends)
+        return actions
+
+    return register
 
 
 def generate(name: str, pipeline: Pipeline) -> Order:
-    return [list(GENERATORS[name](pipeline, rank)) for rank in range(pipeline.ranks)]
+    return [list(SCHEDULES[name].actions(pipeline, rank)) for rank in range(pipeline.ranks)]
 
 
+@schedule("gpipe")
 def gpipe(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     kinds: tuple[Kind, ...] = ("F", "B")
     return ((Pass(rank, kind, batch),) for kind in kinds for batch in range(pipeline.micro_batches))
 
 
+@schedule("interleaved", chunks=None)
+@schedule("1f1b")
 def one_f_one_b(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     """Plain or interleaved: micro-batches go through each chunk in groups of `ranks`."""
     ranks, batches, chunks, paired = pipeline
@@ -56,6 +65,7 @@ def one_f_one_b(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     yield from zip(backwards[len(steady) :])
 
 
+@schedule("zb-h1")
 def zb_h1(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     """1F1B with split backwards; each weight gradient comes `rank` micro-batches late."""
     chunk = _Chunks((rank,))
@@ -66,6 +76,7 @@ def zb_h1(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     yield from zip(chunk.deferred)
 
 
+@schedule("zb-v", chunks=2, joins_ends=True)
 def zb_v(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     """Made for at least 2 x ranks - 1 micro-batches; with fewer, the missing ones are left out."""
     ranks, batches = pipeline.ranks, max(pipeline.micro_batches, 2 * pipeline.ranks - 1)
@@ -83,6 +94,7 @@ def zb_v(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     return (action for action in chunks.play(phases) if action[0].micro_batch < pipeline.micro_batches)
 
 
+@schedule("dualpipe", joins_ends=True)
 def dualpipe(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     """Half the micro-batches enter at each end, so every stage is held twice."""
     mirror, half = pipeline.ranks - 1 - rank, pipeline.micro_batches // 2
@@ -91,6 +103,7 @@ def dualpipe(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     return chunks.play(_dual_phases(pipeline.ranks // 2, depth, half))
 
 
+@schedule("dualpipe-v", chunks=2, joins_ends=True)
 def dualpipe_v(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     chunks = _Chunks((rank, 2 * pipeline.ranks - 1 - rank))
     return chunks.play(_dual_phases(pipeline.ranks, rank, pipeline.micro_batches))
@@ -147,14 +160,3 @@ class _Chunks:
     def _take(self, chunk: int, kind: Kind) -> Pass:
         self._next[kind][chunk] += 1
         return Pass(self._stages[chunk], kind, self._next[kind][chunk] - 1)
-
-
-GENERATORS: dict[str, Callable[[Pipeline, int], Iterator[Action]]] = {
-    "gpipe": gpipe,
-    "1f1b": one_f_one_b,
-    "interleaved": one_f_one_b,
-    "zb-h1": zb_h1,
-    "zb-v": zb_v,
-    "dualpipe": dualpipe,
-    "dualpipe-v": dualpipe_v,
-}

@@ -1,0 +1,1 @@
+"""Pipeline schedules as data: who runs which pass, in what order. Time comes later."""
