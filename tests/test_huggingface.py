@@ -55,7 +55,7 @@ def test_parameters_match_the_checkpoint(read, config, total):
     [
         ("deepseek-v3", 671.0), ("kimi-k2", 1026.4), ("qwen3-235b", 235.1), ("qwen3-30b", 30.5),
         ("mixtral-8x7b", 46.7), ("mixtral-8x22b", 140.6), ("llama-3-8b", 8.0), ("llama-3-70b", 70.6),
-        ("llama-3.1-405b", 405.9), ("gpt3-175b", 174.6), ("olmoe-1b-7b", 6.9),
+        ("llama-3.1-405b", 405.9), ("gpt3-175b", 174.6), ("olmoe-1b-7b", 6.9), ("glm-4.5", 352.8),
     ],
 )  # fmt: skip
 def test_presets_have_their_published_size(name, billions):
