@@ -32,6 +32,8 @@ def paired(schedule, p, m, f, b, w, x, v=1):
         ("interleaved", 4, 8, 2, 0.5, 1, 0, 28.5, [11, 9, 7, 5]),
         ("interleaved", 4, 4, 2, 1, 2, 0, 33, [8, 8, 7, 5]),
         ("interleaved", 2, 4, 3, 2, 3, 0, 65, [7, 5]),
+        ("looped-bfs", 4, 8, 2, 1, 2, 0, 57, [16] * 4),  # (m v + p - 1)(F + B), with all m v chunks kept
+        ("looped-bfs", 4, 2, 2, 1, 2, 0, 27, [4] * 4),  # with m < p: (p v + m - 1)(F + B)
         ("zb-h1", 4, 8, 1, 1, 2, 1, 27, [4] * 4),
         ("zb-h1", 4, 8, 1, 3, 6, 2, 87, [4] * 4),
         ("zb-h1", 4, 8, 1, 2, 5, 3, 62, [4] * 4),  # W > F, where the published form gives 59
