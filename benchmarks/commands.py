@@ -59,7 +59,7 @@ def rows(job: Settings, folder: Path) -> Iterator[tuple[str, str | None, Call | 
     line = f"solve {file} --for {NIC} --target step_time_s={goal['step_time_s']}"
     yield "`solve`", line, partial(solve, file, NIC, target=goal)
     yield "`search`, balanced", f"search {even} --jobs 1", partial(search, even, jobs=1)
-    yield "`search`", f"search {file} --jobs 1", partial(search, file, jobs=1)
+    yield "`search`", f"search {file} --jobs 1", None  # minutes on the large job, so only once
     yield "`validate`, one run", f"validate {runs} --jobs 1", partial(validate, runs)
     yield "`calibrate`, one run", f"calibrate {runs} --jobs 1", partial(calibrate, runs)
     yield "`import`", f"import {script} --set cluster.device=h100", None

@@ -1,7 +1,7 @@
 """FLOPs and HBM bytes of every kernel in a step, over the whole cluster."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from sim.hardware.roofline import fixed_time, kernel_time, reread_bytes
 from sim.routing.tally import Tally
 from sim.schedule.setting import Setting
 from sim.workload.block import Block
-from sim.workload.kernel import Gemm, Kernel
+from sim.workload.kernel import Amount, Gemm, Kernel
 from sim.workload.operator import kernels_of
 
 SAMPLED_EXPERTS = 2048
@@ -107,7 +107,7 @@ class Ledger:
                         rereads,
                     )
 
-    def _mean(self, kernel: Kernel, measure: Any) -> float:
+    def _mean(self, kernel: Kernel, measure: Callable[[Kernel], Amount]) -> float:
         if not kernel.per_expert:
             return float(measure(kernel))
         values = measure(kernel.for_rows(self._sample)) * (self._sample > 0)

@@ -1,5 +1,6 @@
 """What a simulation gives back."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -58,8 +59,6 @@ class Result:
         return self.details.run.scenario
 
     def to_dict(self) -> dict[str, Any]:
-        from copy import deepcopy
-
         return {
             each.name: deepcopy(getattr(self, each.name)) for each in fields(self) if each.name != "details"
         }

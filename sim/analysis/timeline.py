@@ -93,7 +93,8 @@ class _Experts:
     def rows(self, layer: int, group: int, ep_position: int) -> Floats:
         """[micro-batch or 1, one rank's slot]."""
         assert self._loads
-        rows = self._drawn(layer if self._loads.layers_differ else 0, group * groups_differ(self._scenario))
+        group = group if groups_differ(self._scenario) else 0
+        rows = self._drawn(layer if self._loads.layers_differ else 0, group)
         return rows.reshape(len(rows), self._scenario.layout.ep, -1)[:, ep_position]
 
     def seconds(self, kernel: Kernel, rows: Floats) -> Floats:

@@ -37,14 +37,15 @@ class Echoes:
         """From a rest to the last one up to cue `stop` and the horizon. Returns its cue and time."""
         if (weave, cue) not in self._rests:
             self._play(weave, cue)
-        (cues, times, before, log, exchanges), first = self._rests[weave, cue]
+        course, first = self._rests[weave, cue]
+        cues, times, before = course.cues, course.times, course.exchanges_before
         shift = now - times[first]
         last = min(bisect_right(times, horizon - shift), bisect_right(cues, stop)) - 1
         if last <= first:
             return cue, now
-        flown = exchanges[before[first] : before[last]]
+        flown = course.exchanges[before[first] : before[last]]
         # Every cue is either an exchange or a row of the log.
-        rows = log[cue - cues[0] - before[first] : cues[last] - cues[0] - before[last]]
+        rows = course.log[cue - cues[0] - before[first] : cues[last] - cues[0] - before[last]]
         self._cohort.log.frombytes((rows + shift * _LOG_TIMES).tobytes())
         self._cohort.exchanges.frombytes((flown + shift * _EXCHANGE_TIMES).tobytes())
         return cues[last], times[last] + shift
@@ -52,7 +53,7 @@ class Echoes:
     def _play(self, weave: Weave, first: int) -> None:
         alone, cues, times, before = Cohort(), [first], [0.0], [0]
 
-        def note_rest(_: Weave, cue: int, __: int, now: float, ___: float) -> tuple[int, float]:
+        def note_rest(weave: Weave, cue: int, stop: int, now: float, horizon: float) -> tuple[int, float]:
             cues.append(cue)
             times.append(now)
             before.append(len(alone.exchanges) // len(EXCHANGE_COLUMNS))

@@ -53,9 +53,8 @@ class Shape(NamedTuple):
         if self.algorithm not in ("dispatch", "combine"):
             return 1
         _, count, ep, etp = groups.shape
-        return int(
-            count * (ep * etp if self.by_sender else 1) * (ep + (self.parts[-1] + 1 if self.parts else 0))
-        )
+        senders, nodes = ep * etp if self.by_sender else 1, self.parts[-1] + 1 if self.parts else 0
+        return int(count * senders * (ep + nodes))
 
 
 def direct(network: Network, source: Ints, target: Ints, weight: float = 1.0, steps: int = 1) -> Messages:
@@ -147,8 +146,9 @@ def dispatch(network: Network, groups: Ints, parts: Ints | None, by_sender: bool
     def leg(sender: Ints, start: Ints, stop: Ints, entry: Ints) -> tuple[Ints, Ints, Ints]:
         moving = start != stop
         sender, start, stop, entry = (column[moving] for column in (sender, start, stop, entry))
-        row = np.arange(count)[:, None, None] * (ep * etp if by_sender else 1)
-        row = row + (sender[:, None] * etp + np.arange(etp)) * by_sender
+        row = np.arange(count)[:, None, None]
+        if by_sender:
+            row = (row * ep + sender[:, None]) * etp + np.arange(etp)
         volume = np.broadcast_to(row * (ep + nodes) + entry[:, None], (len(groups), count, len(start), etp))
         return groups[:, :, start].ravel(), groups[:, :, stop].ravel(), volume.ravel()
 

@@ -23,7 +23,8 @@ def replayed_steps(scenario: Scenario) -> list[int]:
     if trace is None:
         return [0]
     if not wanted:
-        return list(range(len(trace.steps)))[plans_placement(scenario) and len(trace.steps) > 1 :]
+        first = 1 if plans_placement(scenario) and len(trace.steps) > 1 else 0
+        return list(range(first, len(trace.steps)))
     if absent := set(wanted) - set(trace.steps):
         held = ", ".join(map(str, trace.steps[:12]))
         raise ScenarioError(f"routing.trace_steps: the trace has no step {min(absent)}; it has {held}")

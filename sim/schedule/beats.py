@@ -104,7 +104,8 @@ class BeatMaker:
             seconds = nominal = seconds + self._kernel_seconds(kernel)
         beat.kernels.append(Timed(kernel, share, seconds * share))
         beat.seconds += seconds * share
-        beat.recompute_seconds += seconds * share * (kernel.phase == "recompute")
+        if kernel.phase == "recompute":
+            beat.recompute_seconds += seconds * share
         self._launch(beat, self._host_time(kernel.graphable, launching) * share, nominal * share)
 
     def _kernel_seconds(self, kernel: Kernel) -> float:

@@ -26,7 +26,7 @@ def host_stalls(
     stalls: dict[Form, list[float]] = {}
     begun: dict[Form, float] = {}
     for _ in range(SETTLING_ROUNDS):
-        waits = any(any(each) for form, each in stalls.items() if form)
+        waits = any(any(each) for form, each in stalls.items() if form)  # if not, more lead changes nothing
         for form, (template, durations) in usual.items():
             lead = min(leads.get(before.get(form), 0.0), QUEUED_LAUNCHES * costs.launch_time * pace)
             if form not in stalls or (lead > begun[form] and waits):

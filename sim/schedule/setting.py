@@ -98,7 +98,7 @@ class Setting:
         """For another simulation, on that step's loads. What does not depend on them is shared."""
         other = copy(self)
         other.wiring = Wiring(self.scenario, self.wiring.routes, self.wiring.own_links)
-        other.loads = self.loads and Loads(self.scenario, trace_step)
+        other.loads = Loads(self.scenario, trace_step) if self.loads else None
         return other
 
     def blocks(self, stage: int) -> tuple[Block, ...]:

@@ -63,7 +63,7 @@ class Meter:
         rerouted = cluster.graph or any(link.dead or link.factor < 1 for link in cluster.slow_links)
         self.knows_links = not rerouted and scenario.layout.order == MEGATRON_ORDER
         self.skewed = model.moe is not None and routing.load != "balanced" and not routing.pad
-        last = model.mtp_layers * model.is_moe(model.layers)
+        last = model.mtp_layers if model.is_moe(model.layers) else 0
         self.moe_layers = np.array([0, *map(model.is_moe, range(model.layers)), last], float)  # in each item
         self._kept = _least_kept(routing)
         self.drag = Wiring(scenario, self._routes, True).compute_share
