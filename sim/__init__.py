@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sim.study.sweep import sweep as sweep
     from sim.study.validate import validate as validate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that a command pays only for the libraries it needs.
 _HOMES = {

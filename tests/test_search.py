@@ -60,10 +60,20 @@ def test_no_floor_is_above_the_engine(seed):
     check_floors(seed)
 
 
-@pytest.mark.parametrize("seed", [seed for seed in range(0, 30, 2) if "routing" in drawn(seed)])
-def test_no_floor_is_above_the_engine_where_skew_depends_on_the_micro_batch(seed):
-    sequences = {"training.micro_batch": 8, "training.global_batch": 8 * drawn(seed)["training.global_batch"]}
-    check_floors(seed, sequences, {"routing.load": "typical", "model.moe.experts": 128})
+@pytest.mark.parametrize(("tp", "micro_batch"), [(1, 8), (2, 1), (2, 4)])
+def test_the_floor_draws_the_skew_that_the_layouts_own_sequences_give(tp, micro_batch):
+    """Under `typical`, more sequences in a micro-batch even each other out."""
+    keys = {"devices": 8, "ep": 8, "tp": tp, "micro_batch": micro_batch, "global_batch": 64}
+    scenario = toy(MOE, {"model.moe.experts": 128, "model.moe.expert_hidden": 2048}, load="typical", **keys)
+    (lead,) = floors_of_own_layout(scenario)
+    assert lead.time[1] * ROUNDING <= sim.simulate(scenario).step_time_s
+
+
+def test_layouts_are_searched_under_another_rank_order():
+    keys = {"devices": 8, "tp": 2, "ep": 2, "pp": 2, "global_batch": 8, "order": "tp-ep-pp-cp-dp"}
+    scenario = toy(MOE, **keys)
+    (lead,) = floors_of_own_layout(scenario)
+    assert 0 < lead.time[1] * ROUNDING <= sim.simulate(scenario).step_time_s
 
 
 def write_trace(path, seed):

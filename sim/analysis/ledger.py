@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -92,7 +92,7 @@ class Ledger:
                     )
                 rereads = 0.0
                 if isinstance(kernel.shape, Gemm) and not exact:
-                    rereads = calls * self._mean(kernel, lambda k: reread_bytes(k.shape, device))
+                    rereads = calls * self._mean(kernel, lambda k: reread_bytes(cast(Gemm, k.shape), device))
                 lower_bound = kernel.bytes * rows + kernel.weight_bytes * busy
                 extra = 0.0 if exact else kernel.extra_bytes * rows + kernel.weight_extra_bytes * busy
                 if lower_bound or extra:
