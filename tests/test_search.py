@@ -63,7 +63,7 @@ def test_no_floor_is_above_the_engine(seed):
 @pytest.mark.parametrize(("tp", "micro_batch"), [(1, 8), (2, 1), (2, 4)])
 def test_the_floor_draws_the_skew_that_the_layouts_own_sequences_give(tp, micro_batch):
     """Under `typical`, more sequences in a micro-batch even each other out."""
-    keys = {"devices": 8, "ep": 8, "tp": tp, "micro_batch": micro_batch, "global_batch": 64}
+    keys = {"devices": 8, "ep": 8, "tp": tp, "micro_batch": micro_batch, "global_batch": 2048}
     scenario = toy(MOE, {"model.moe.experts": 128, "model.moe.expert_hidden": 2048}, load="typical", **keys)
     (lead,) = floors_of_own_layout(scenario)
     assert lead.time[1] * ROUNDING <= sim.simulate(scenario).step_time_s
