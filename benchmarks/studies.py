@@ -65,7 +65,8 @@ def sweep() -> list[bool]:
     return [report("sweep, two cores over one", seconds(1) / seconds(2), TWO_CORES)]
 
 
-PARTS = {"screening": screening, "search": search, "sweep": sweep}
+# The sweep goes first: workers are slow to fork from the heap that a search leaves.
+PARTS = {"sweep": sweep, "screening": screening, "search": search}
 
 if __name__ == "__main__":
     checks = [met for name in sys.argv[1:] or PARTS for met in PARTS[name]()]
