@@ -115,6 +115,7 @@ def test_folded_sends_on_a_crowded_uplink_slow_compute_as_single_ones_do():
     )
     result, _ = check_step(scenario)
     assert not folds_roughly(result)
+    assert any("stay in step" in sentence for sentence in result.assumptions)
 
 
 def test_replicas_under_a_stragglers_leaf_are_set_apart():

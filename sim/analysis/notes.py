@@ -132,10 +132,17 @@ def _experts(run: Run) -> Iterator[str]:
 def _folding(run: Run) -> Iterator[str]:
     setting = run.plan.setting
     folded = len(setting.classes) < len(setting.grid.cohorts)
-    crowded = any(channel.crowded is not channel.single for channel in setting.wiring.channels.values())
+    crowded = [
+        channel for channel in setting.wiring.channels.values() if channel.crowded is not channel.single
+    ]
     traced = run.scenario.inputs.trace is not None
     if folded and ((crowded and traced) or not folds_exactly(setting.grid, setting.wiring.network)):
         yield (
             "Like replicas are simulated once although they share links unevenly; "
             "in tests this moved the step by at most 1.2%, and mostly not at all."
+        )
+    if setting.wiring.network.has_uplinks and any("pp" in channel.carried for channel in crowded):
+        yield (
+            "Like replicas stay in step on the uplinks that their sends share. In tests at 4:1 "
+            "oversubscription, letting them drift apart made the step up to 2.5% shorter."
         )
