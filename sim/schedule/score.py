@@ -1,8 +1,11 @@
 """All of one cohort's pieces, costed before the clock starts and joined into the engine's table."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sim.engine.program import Cue, Pieces, Weave
 from sim.orders.action import Action
@@ -50,21 +53,29 @@ def write_passages(setting: Setting, place: Place, experts: ExpertWork | None) -
 def write_score(setting: Setting, place: Place, experts: ExpertWork | None) -> Score:
     passages = write_passages(setting, place, experts)
     transfers = [transfer for passage in passages for transfer in passage.transfers]
-    roles, first, role = [], 0, 0
+    first = 0
     for passage in passages:
-        count, width = passage.work.shape
-        roles.append(np.tile(np.arange(role, role + width, dtype=np.min_scalar_type(len(transfers))), count))
-        passage.first, first, role = first, first + count * width, role + width
+        passage.first, first = first, first + passage.work.size
         passage.weave = _weave_of(passage) if passage.template.woven else None
+    roles = _roles(tuple(passage.work.shape for passage in passages))
     usual = np.concatenate([passage.mean.mean(axis=0) for passage in passages])
     recompute = np.concatenate([passage.recompute for passage in passages])
     return Score(
         setting.agenda(place.position),
-        Pieces(_gather(passages, "work"), _gather(passages, "wire"), np.concatenate(roles), transfers),
+        Pieces(_gather(passages, "work"), _gather(passages, "wire"), roles, transfers),
         stall=np.concatenate([passage.stall for passage in passages]),
         recompute_share=recompute / np.maximum(usual, 1e-300),
         passages=passages,
     )
+
+
+@lru_cache(maxsize=2)
+def _roles(shapes: tuple[tuple[int, ...], ...]) -> NDArray[np.unsignedinteger]:
+    """Of each piece. A position's replicas are written one after another, and share the array."""
+    edges = list(accumulate((width for _, width in shapes), initial=0))
+    numbers = np.arange(edges[-1], dtype=np.min_scalar_type(edges[-1]))
+    rows = zip(pairwise(edges), shapes, strict=True)
+    return np.concatenate([np.tile(numbers[first:stop], versions) for (first, stop), (versions, _) in rows])
 
 
 def _usual_durations(passage: Passage) -> list[float]:
