@@ -76,7 +76,7 @@ def _flights(run: Run, cohort: int) -> dict[str, Floats]:
     for task in run.visitors[cohort]:
         assert task.transfer
         times.setdefault(task.transfer.kind, []).extend((task.start, task.end))
-    return {"ep": run.outcome.exchanges[cohort][:, 1:]} | {
+    return {"ep": run.outcome.exchanges[cohort]} | {
         kind: np.reshape(each, (-1, 2)) for kind, each in times.items()
     }
 

@@ -30,18 +30,14 @@ def kind_of_run(scenario: Scenario, host_share: float) -> str:
 def traits(scenario: Scenario) -> dict[str, str]:
     """A validated scenario shares each of these with some measured run."""
     cluster, device = scenario.cluster, scenario.cluster.device
-    oversubscribed = cluster.scale_out.oversubscription * cluster.scale_out.pod_oversubscription > 1
+    fabrics = "oversubscribed" if cluster.scale_out.is_oversubscribed else cluster.scale_up.kind
     figures = f"{device.flops.bf16 / 1e12:.0f} TFLOP/s, {device.memory_bandwidth / 1e12:.3g} TB/s"
     found = {
         "device": f"{device.name} ({figures})",
         "software": scenario.software.name,
         "schedule": scenario.layout.schedule,
         "precision": scenario.training.precision,
-        "network": "graph"
-        if cluster.graph
-        else "oversubscribed"
-        if oversubscribed
-        else cluster.scale_up.kind,
+        "network": "graph" if cluster.graph else fabrics,
     }
     if scenario.model.moe:
         found |= {"dispatcher": scenario.software.dispatcher, "load": scenario.routing.load}

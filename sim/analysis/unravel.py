@@ -14,7 +14,7 @@ class Strands:
         self.exchanges: list[Task] = []
         self.last_part: dict[Task, Task] = {}  # of each woven task
         self._starts, self._ends, self._span = starts, ends, 0
-        self._flights = iter(exchange_log[:, 1:].tolist())
+        self._flights = iter(exchange_log.tolist())
         self._latest: dict[int, Task] = {}  # exchanges by piece
         for task in reversed(list(_stream_back_from(tail))):
             if task.weave:

@@ -23,6 +23,8 @@ def check_outputs(
     outputs: list[Path | None], files: Iterable[str | Path | None], scenarios: Iterable["Source"] = ()
 ) -> None:
     """Each output can be written, and is none of these files, of a scenario's or of the other outputs."""
+    if not any(outputs):
+        return
     from sim.formats.output import check_writable
     from sim.loading import files_of
 

@@ -11,7 +11,7 @@ from sim.spec.arrays import Floats
 
 # A row of the log of the compute stream. A coasted stretch has only the first three.
 LOG_COLUMNS = ("first", "stop", "start", "work_end", "wire_end", "released", "worked")
-EXCHANGE_COLUMNS = ("piece", "start", "end")
+EXCHANGE_COLUMNS = ("start", "end")
 log_row = Struct(f"{len(LOG_COLUMNS)}d").pack
 exchange_row = Struct(f"{len(EXCHANGE_COLUMNS)}d").pack
 Then = Callable[[float], None]  # called with the time

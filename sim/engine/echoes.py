@@ -15,7 +15,6 @@ from sim.engine.streams import Streams
 from sim.spec.arrays import Floats
 
 _LOG_TIMES = np.isin(LOG_COLUMNS, ("start", "work_end", "wire_end", "released")).astype(float)
-_EXCHANGE_TIMES = np.isin(EXCHANGE_COLUMNS, ("start", "end")).astype(float)
 
 
 class _Course(NamedTuple):
@@ -47,7 +46,7 @@ class Echoes:
         # Every cue is either an exchange or a row of the log.
         rows = course.log[cue - cues[0] - before[first] : cues[last] - cues[0] - before[last]]
         self._cohort.log.frombytes((rows + shift * _LOG_TIMES).tobytes())
-        self._cohort.exchanges.frombytes((flown + shift * _EXCHANGE_TIMES).tobytes())
+        self._cohort.exchanges.frombytes((flown + shift).tobytes())
         return cues[last], times[last] + shift
 
     def _play(self, weave: Weave, first: int) -> None:

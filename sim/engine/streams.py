@@ -173,7 +173,7 @@ class Streams:
 
     def _exchange_landed(self, now: float) -> None:
         piece, _ = self._queue.popleft()
-        self._log_exchange(exchange_row(piece, self.exchange.start, now))
+        self._log_exchange(exchange_row(self.exchange.start, now))
         self._landed[piece] = now, self._cohort.work_clock(now)
         if self._queue:
             self._take_off(self.exchange, *self._queue[0], now)

@@ -26,7 +26,7 @@ class Fabrics:
         self._first_under = _switch_starts(cluster)
         self.tiers: list[Tier] = [self._scale_up(), self._nics()]
         named = any(link.between for link in cluster.slow_links)
-        if every_link or named or out.oversubscription * out.pod_oversubscription > 1:
+        if every_link or named or out.is_oversubscribed:
             self.tiers += map(self._uplinks, range(len(self._first_under)))
 
     @property

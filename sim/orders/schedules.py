@@ -49,10 +49,8 @@ def gpipe(pipeline: Pipeline, rank: int) -> Iterator[Action]:
 @schedule("looped-bfs", chunks=None)
 def looped_bfs(pipeline: Pipeline, rank: int) -> Iterator[Action]:
     """Breadth first (Lamy-Poirier, arXiv 2211.05953): all micro-batches pass one chunk before the next."""
-    stages, batches = (
-        range(rank, pipeline.chunks * pipeline.ranks, pipeline.ranks),
-        range(pipeline.micro_batches),
-    )
+    stages = range(rank, pipeline.chunks * pipeline.ranks, pipeline.ranks)
+    batches = range(pipeline.micro_batches)
     yield from ((Pass(stage, "F", batch),) for stage in stages for batch in batches)
     yield from ((Pass(stage, "B", batch),) for stage in reversed(stages) for batch in reversed(batches))
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from sim.hardware.link_ids import distinct
 from sim.schedule.wiring import Channel
 from sim.spec.arrays import Ints
 
@@ -35,7 +36,7 @@ def _link_classes(channels: list[Channel]) -> list[Ints]:
     """For each link of each channel, a number that links share if the same channels load them alike."""
     if not channels:
         return []
-    _, link = np.unique(np.concatenate([c.crowded.links + c.shift for c in channels]), return_inverse=True)
+    _, link = distinct(np.concatenate([c.crowded.links + c.shift for c in channels]))
     marks = np.random.default_rng(0).integers(1, 2**62, len(channels))
     patterns = [channel.crowded.pattern * mark for channel, mark in zip(channels, marks, strict=True)]
     digests = np.zeros(link.max() + 1, np.int64)

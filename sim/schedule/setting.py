@@ -68,13 +68,16 @@ class Setting:
             for position in range(pp)
         ]
         self.wiring = Wiring(scenario, routes, own_links(self.grid, routes.network))
-        self.loads = Loads(scenario) if scenario.model.moe else None
         self.workshop = workshop or Workshop(scenario)
         self.stages = self.workshop.blocks.stages(scenario)
         self.agenda = cache(agenda or [Agenda(actions) for actions in order_of(scenario)].__getitem__)
         self.held = cache(lambda position: held_by(scenario, self.blocks_at(position)))
         self._updates = cache(partial(update_block, scenario))
         self._groups_by_cohort = cache(self._sort_groups)
+
+    @cached_property
+    def loads(self) -> Loads | None:
+        return Loads(self.scenario) if self.scenario.model.moe else None
 
     @cached_property
     def order(self) -> Order:
@@ -98,7 +101,7 @@ class Setting:
         """For another simulation, on that step's loads. What does not depend on them is shared."""
         other = copy(self)
         other.wiring = Wiring(self.scenario, self.wiring.routes, self.wiring.own_links)
-        other.loads = Loads(self.scenario, trace_step) if self.loads else None
+        other.loads = Loads(self.scenario, trace_step) if self.scenario.model.moe else None
         return other
 
     def blocks(self, stage: int) -> tuple[Block, ...]:

@@ -28,9 +28,8 @@ class Channel:
     single: Route  # of one copy
     crowded: Route  # of all copies, if they share links
     shift: int  # from the routes' links to this channel's
-    carried: dict[str, Floats | float] = field(
-        default_factory=dict
-    )  # each copy's sizes summed, by kind of traffic
+    # Each copy's sizes summed, by kind of traffic.
+    carried: dict[str, Floats | float] = field(default_factory=dict)
     uses: list[Use] = field(default_factory=list)
 
     def seconds(self, sizes: Floats) -> Floats:

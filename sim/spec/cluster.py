@@ -44,6 +44,11 @@ class Cluster(Section):
     slow_links: tuple[SlowLink, ...] = ()
 
     @property
+    def least_slowdown(self) -> float:
+        """Below 1 if slow_devices makes some device faster."""
+        return min([1.0, *self.slow_devices.values()])
+
+    @property
     def node_devices(self) -> int:
         """In one server. A scale-up domain of more than 16 is taken for a rack of four-device servers."""
         return self.devices_per_node or (self.scale_up.size if self.scale_up.size <= 16 else 4)

@@ -48,6 +48,10 @@ class ScaleOut(Fabric):
     leaves_per_pod: FanOut | tuple[FanOut, ...] | None = Field(None, description="For a third tier")
     pod_oversubscription: Annotated[float, Field(ge=1, le=1e6)] = 1.0
 
+    @property
+    def is_oversubscribed(self) -> bool:
+        return self.oversubscription * self.pod_oversubscription > 1
+
 
 class Peaks(Section):
     bf16: FlopRate

@@ -5,7 +5,6 @@ Left out, as they only add time: transfers that meet on a link, and every class 
 
 from functools import cache, partial
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,18 +18,10 @@ from sim.schedule.passage import Passage
 from sim.schedule.score import write_passages
 from sim.schedule.setting import Setting
 from sim.spec.arrays import Floats, Ints
-from sim.spec.scenario import Scenario
 from sim.study.search.longest_path import last_ends
 from sim.study.search.passage_time import passage_seconds
 from sim.workload.optimizer import Held, held_by, update_block
 from sim.workload.stages import boundary_bytes
-
-
-class Floors(NamedTuple):
-    """Each is [zero]."""
-
-    seconds: Floats
-    memory: Floats  # allocated bytes
 
 
 class Path:
@@ -52,8 +43,8 @@ class Path:
     def memory_at(self, position: int) -> Floats:
         return self._memory(position, expert_work(self._setting, self._setting.places[position]))
 
-    def follow(self) -> Floors:
-        """The longest path through the order, and the most bytes at any position."""
+    def follow(self) -> tuple[Floats, Floats]:
+        """Each [zero]: the longest path through the order, and the most allocated bytes at any position."""
         setting, by_position, memories = self._setting, {}, []
         stages_at = setting.stages_at.__getitem__
         for _, positions in groupby(sorted(self._positions, key=stages_at), stages_at):
@@ -66,7 +57,7 @@ class Path:
             self._step(case, ends_with(tuple(tuple(by_position[p][case].tolist()) for p in self._positions)))
             for case in range(len(self._zeros))
         ]
-        return Floors(np.array(steps), np.max(memories, axis=0))
+        return np.array(steps), np.max(memories, axis=0)
 
     def _memory(self, position: int, experts: ExpertWork | None) -> Floats:
         setting, allocator = self._setting, Allocator(self._setting, position)
@@ -134,11 +125,8 @@ class Path:
         return reducing, updating
 
     def _update_seconds(self, case: int, held: Held) -> float:
-        scenario: Scenario = self._variants[case]
-        seconds = sum(
-            beat.seconds for beat in self._setting.workshop.beats.of(update_block(scenario, held), "F")
-        )
-        return seconds * min([1.0, *scenario.cluster.slow_devices.values()])
+        beats = self._setting.workshop.beats.of(update_block(self._variants[case], held), "F")
+        return sum(beat.seconds for beat in beats) * self._scenario.cluster.least_slowdown
 
     def _seconds_over_replicas(self, pattern: str, held: Held, position: int) -> float:
         grid = self._setting.grid

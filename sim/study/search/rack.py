@@ -53,7 +53,6 @@ class Rack:
         # The meter times transfers at the first position; others count only if they lie alike in their nodes.
         up, width = self.base.cluster.scale_up, self.base.cluster.devices // chain.pp
         alike = (np.arange(chain.pp) * width % up.size == 0) | (up.size % width == 0 and up.kind != "torus")
-        self.fastest = min([1.0, *self.base.cluster.slow_devices.values()])
         self.wired = alike * float(self.meter.knows_links)
 
     def kit(self, row: int) -> Kit:

@@ -31,13 +31,14 @@ def time_floor(rack: Rack, rows: Ints, drawn: Ints | None = None) -> Floats:
         passes.work + exposed + hidden * rack.meter.drag("all_gather"),
         exposed + hidden,
     ))  # fmt: skip
-    return floor * rack.fastest
+    return floor * rack.base.cluster.least_slowdown
 
 
 def seconds_around(rack: Rack, row: int, drawn: Ints | None) -> Floats:
     """[zero, position]: the seconds before the position's first action and after its last."""
     rows = np.array([row])
-    return _around(rack, _passes(rack, rows, drawn), _data_parallel(rack, rows)[0])[:, 0] * rack.fastest
+    seconds = _around(rack, _passes(rack, rows, drawn), _data_parallel(rack, rows)[0])
+    return seconds[:, 0] * rack.base.cluster.least_slowdown
 
 
 def _around(rack: Rack, passes: _Passes, exposed: Floats) -> Floats:
