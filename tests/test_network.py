@@ -10,7 +10,9 @@ import pytest
 from core_cases import MOE, TRAFFIC, close, simulated, toy
 
 import sim
+from sim.hardware.link_ids import TIERS, distinct, link_id, owner_of, port_of, tier_of
 from sim.hardware.network import Network
+from sim.hardware.tiers import Star, rank_names
 from sim.workload.grid import RankGrid
 
 DRAGONFLY = {"cluster": "dragonfly"}
@@ -182,3 +184,28 @@ def test_ranks_are_ordered_as_in_megatron():
     first = {group: members[0].tolist() for group, members in grid.groups.items()}
     assert (first["tp"], first["cp"], first["dp"]) == ([0, 1], [0, 2], [0, 2, 4, 6])
     assert (first["etp"], first["ep"], first["edp"], grid.offset(1)) == ([0, 1], [0, 2], [0, 4], 8)
+
+
+@pytest.mark.parametrize("tiers", [1, 3, 5, TIERS])
+@pytest.mark.parametrize("owners", [4, 4_000_000])
+def test_link_ids_hold_any_tier_and_distinct_equals_unique(tiers, owners):
+    tier, owner, port = np.random.default_rng(0).integers([0, 2, 0], [tiers, owners, 3], (2000, 3)).T
+    links = link_id(tier, owner, port)
+    np.testing.assert_array_equal([tier_of(links), owner_of(links), port_of(links)], [tier, owner, port])
+    for found, expected in zip(distinct(links), np.unique(links, return_inverse=True), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_further_tier_has_links_like_any_other_and_changes_no_route():
+    network = network_of(devices=16, scale_up={"size": 2}, scale_out=TREE | {"leaves_per_pod": 2})
+    before, hops, cluster = routed(network, 0, 15), network.usual_hops, network.cluster
+    fabric = cluster.scale_up.model_copy()
+    network.tiers.append(
+        Star("host", fabric, lambda ranks: np.full(len(ranks), 5e10), rank_names, lambda _: ["cpu"])
+    )
+    link = link_id(4, np.array([3]), np.array([0]))
+    assert (network.ends(link), network.bandwidth(link).tolist()) == ((["3"], ["cpu"]), [5e10])
+    assert (routed(network, 0, 15), network.usual_hops, network.uplink_levels) == (before, hops, 2)
+    far = network.route(np.array([0]), np.array([15]))[1]
+    assert network.outermost_fabric(link) is fabric
+    assert network.outermost_fabric(np.append(link, far)) is cluster.scale_out

@@ -22,38 +22,34 @@ class Messages(NamedTuple):
     latency: float
 
 
-class Shape(NamedTuple):
+class Algorithm(NamedTuple):
     """Which messages a collective sends. Groups come as [copy, group, member...]."""
 
-    algorithm: str
-    parts: tuple[int, ...] | None = None  # for a de-duplicating dispatch, the node of each EP position
+    name: str
+    nodes: tuple[int, ...] | None = None  # for a de-duplicating dispatch, the node of each EP rank
     by_sender: bool = False
 
     def messages(self, network: Network, groups: Ints) -> Messages:
-        if self.algorithm in ("dispatch", "combine", "all_to_all"):
-            check_hops(groups.size * groups.shape[2] * 2 * len(network.tiers))
-        if self.algorithm in ("dispatch", "combine"):
-            parts = None if self.parts is None else np.array(self.parts)
-            sent = dispatch(network, groups, parts, self.by_sender)
-            return (
-                sent
-                if self.algorithm == "dispatch"
-                else sent._replace(source=sent.target, target=sent.source)
-            )
+        if self.name in ("dispatch", "combine", "all_to_all"):
+            check_hops(groups.size * groups.shape[2] * network.usual_hops)
+        if self.name in ("dispatch", "combine"):
+            node_of = None if self.nodes is None else np.array(self.nodes)
+            sent = dispatch(network, groups, node_of, self.by_sender)
+            return sent if self.name == "dispatch" else sent._replace(source=sent.target, target=sent.source)
         groups = groups.reshape(-1, groups.shape[-1])
-        if self.algorithm == "send":
+        if self.name == "send":
             return direct(network, groups[:, 0], groups[:, 1])
-        if self.algorithm == "neighbours":
+        if self.name == "neighbours":
             return neighbour_ring(network, groups)
-        if self.algorithm == "all_to_all":
+        if self.name == "all_to_all":
             return all_to_all(network, groups)
-        return reduction(network, groups, self.algorithm)
+        return reduction(network, groups, self.name)
 
     def volumes(self, groups: Ints) -> int:
-        if self.algorithm not in ("dispatch", "combine"):
+        if self.name not in ("dispatch", "combine"):
             return 1
         _, count, ep, etp = groups.shape
-        senders, nodes = ep * etp if self.by_sender else 1, self.parts[-1] + 1 if self.parts else 0
+        senders, nodes = ep * etp if self.by_sender else 1, self.nodes[-1] + 1 if self.nodes else 0
         return int(count * senders * (ep + nodes))
 
 
@@ -133,15 +129,15 @@ def _within_node(
     return ranks[sender], choices[sender, choice], (weight / np.bincount(sender))[sender]
 
 
-def dispatch(network: Network, groups: Ints, parts: Ints | None, by_sender: bool) -> Messages:
+def dispatch(network: Network, groups: Ints, node_of: Ints | None, by_sender: bool) -> Messages:
     """Tokens to experts. `groups` is [copy, group, ep, etp]; each etp index exchanges by itself.
 
     The sizes are [group, sender or 1, ep + nodes]: a sender's bytes for each rank, then for each node.
-    With `parts` (the node of each EP position), a token crosses once to the peer on its own rail in the
+    With `node_of` (the node of each EP rank), a token crosses once to the peer on its own rail in the
     target's node, which forwards it.
     """
     _, count, ep, etp = groups.shape
-    nodes = 0 if parts is None else int(parts[-1]) + 1
+    nodes = 0 if node_of is None else int(node_of[-1]) + 1
 
     def leg(sender: Ints, start: Ints, stop: Ints, entry: Ints) -> tuple[Ints, Ints, Ints]:
         moving = start != stop
@@ -153,15 +149,15 @@ def dispatch(network: Network, groups: Ints, parts: Ints | None, by_sender: bool
         return groups[:, :, start].ravel(), groups[:, :, stop].ravel(), volume.ravel()
 
     sender, target = np.divmod(np.arange(ep * ep), ep)
-    if parts is None:
+    if node_of is None:
         legs = [leg(sender, sender, target, target)]
     else:
-        first, width = np.searchsorted(parts, np.arange(nodes)), np.bincount(parts)
-        proxy = first + (np.arange(ep) - first[parts])[:, None] % width  # [sender, node]
+        first, width = np.searchsorted(node_of, np.arange(nodes)), np.bincount(node_of)
+        proxy = first + (np.arange(ep) - first[node_of])[:, None] % width  # [sender, node]
         crossing, node = np.divmod(np.arange(ep * nodes), nodes)
         legs = [
             leg(crossing, crossing, proxy[crossing, node], ep + node),
-            leg(sender, proxy[sender, parts[target]], target, target),
+            leg(sender, proxy[sender, node_of[target]], target, target),
         ]
     source, destination, volume = map(np.concatenate, zip(*legs, strict=True))
     return Messages(source, destination, np.ones(len(source)), volume, network.latency(source, destination))

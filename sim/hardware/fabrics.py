@@ -13,7 +13,7 @@ from sim.hardware.tiers import Lattice, Star, Tier, rank_names
 from sim.spec.arrays import Floats, Ints
 from sim.spec.cluster import Cluster
 
-SCALE_UP, NICS, UPLINKS = range(3)  # tiers; pods' uplinks follow those of leaves
+SCALE_UP, NICS, UPLINKS = range(3)  # indexes of tiers; any other tier goes after the last level of uplinks
 
 
 class Fabrics:
@@ -24,10 +24,10 @@ class Fabrics:
         self.cluster, self.domain_size = cluster, up.size
         self.rails = up.size if out.kind == "rail" and up.kind != "torus" else 1
         self._first_under = _switch_starts(cluster)
-        self.tiers: list[Tier] = [self._scale_up(), self._nics()]
         named = any(link.between for link in cluster.slow_links)
-        if every_link or named or out.is_oversubscribed:
-            self.tiers += map(self._uplinks, range(len(self._first_under)))
+        self.uplink_levels = len(self._first_under) if every_link or named or out.is_oversubscribed else 0
+        uplinks = map(self._uplinks, range(self.uplink_levels))  # of leaves, then of pods
+        self.tiers: list[Tier] = [self._scale_up(), self._nics(), *uplinks]
 
     @property
     def lattice(self) -> Lattice | None:
@@ -57,9 +57,7 @@ class Fabrics:
         ports = np.arange(self.lattice.ports if self.lattice else 1)
         links = [link_id(SCALE_UP, ranks[:, None], ports).ravel()]
         if self.cluster.devices > self.domain_size:
-            uplinks = (
-                np.unique(self.switch_above(ranks, level)) for level in range(len(self.tiers) - UPLINKS)
-            )
+            uplinks = (np.unique(self.switch_above(ranks, level)) for level in range(self.uplink_levels))
             links += [
                 link_id(tier, owners, 0 * owners) for tier, owners in enumerate([ranks, *uplinks], NICS)
             ]
@@ -70,9 +68,10 @@ class Fabrics:
         links = self.links_above(np.arange(self.cluster.devices))
         # A fabric's latency is that of a whole message, which crosses two of a star's links.
         up, out = self.cluster.scale_up, self.cluster.scale_out
-        latencies = np.array([up.latency / (1 if self.lattice else 2), out.latency / 2, 0, 0])[tier_of(links)]
+        latencies = np.zeros(len(self.tiers))
+        latencies[[SCALE_UP, NICS]] = up.latency / (1 if self.lattice else 2), out.latency / 2
         graph: nx.Graph[Any] = nx.empty_graph(self.cluster.devices)
-        columns = (*self.ends(links), self.bandwidth(links).tolist(), latencies.tolist())
+        columns = (*self.ends(links), self.bandwidth(links).tolist(), latencies[tier_of(links)].tolist())
         for source, target, bandwidth, latency in zip(*columns, strict=True):
             graph.add_edge(node_named(source), node_named(target), bandwidth=bandwidth, latency=latency)
         return graph

@@ -1,6 +1,6 @@
-"""A link's number holds its owner, tier and port, so that moving to other ranks is one addition.
+"""A link's id packs its owner, tier and port, so that moving it to another rank is one addition.
 
-The owner is a rank, or the first rank under a switch.
+The owner is a rank, or the first rank under a switch. The tier is an index into `Network.tiers`.
 """
 
 from typing import TypeVar
@@ -9,35 +9,45 @@ import numpy as np
 
 from sim.spec.arrays import Ints
 
-PORT_BITS = 20
-PORTS = 1 << PORT_BITS
-OWNER_STRIDE = 4 * PORTS
+PORT_BITS, TIER_BITS = 20, 8
+PORTS, TIERS = 1 << PORT_BITS, 1 << TIER_BITS
+OWNER_STRIDE = TIERS * PORTS  # from a link's id to that of the same link of the next owner
 Number = TypeVar("Number", int, Ints)
 
 
 def link_id(tier: int, owner: Number, port: Number) -> Number:
+    """The id of the link at this port of this owner, in this tier."""
     return owner * OWNER_STRIDE + tier * PORTS + port
 
 
 def owner_of(link: Number) -> Number:
-    return link // OWNER_STRIDE
+    """The rank that owns a link."""
+    return link >> (TIER_BITS + PORT_BITS)
 
 
 def tier_of(link: Number) -> Number:
-    return link % OWNER_STRIDE // PORTS
+    """The index of a link's tier."""
+    return (link >> PORT_BITS) & (TIERS - 1)
 
 
 def port_of(link: Number) -> Number:
-    return link % PORTS
+    """A link's port at its owner."""
+    return link & (PORTS - 1)
 
 
 def distinct(links: Ints) -> tuple[Ints, Ints]:
-    """As np.unique with its inverse. Counting beats sorting where the links lie close together."""
-    groups, ports = links >> PORT_BITS, links & (PORTS - 1)  # a group is an owner's tier
-    first, width = groups.min(initial=2**62), ports.max(initial=0) + 1
-    cells = (groups - first) * width + ports
-    if not len(links) or cells.max() > 8 * len(links):
+    """The sorted distinct ids and each link's index among them, as np.unique with its inverse.
+
+    Counting beats sorting where the links fill a small grid of [owner, tier, port].
+    """
+    if not len(links):
+        return np.unique(links, return_inverse=True)
+    bits, first = int(np.bitwise_or.reduce(links)), owner_of(int(links.min()))
+    depth, width = tier_of(bits) + 1, port_of(bits) + 1  # above every tier and every port
+    cells = ((owner_of(links) - first) * depth + tier_of(links)) * width + port_of(links)
+    if cells.max() > 8 * len(links):
         return np.unique(links, return_inverse=True)
     used = np.bincount(cells) > 0
-    group, port = np.divmod(np.flatnonzero(used), width)
-    return (group + first) * PORTS + port, (np.cumsum(used) - 1)[cells]
+    row, port = np.divmod(np.flatnonzero(used), width)
+    owner, tier = np.divmod(row, depth)
+    return (owner + first) * OWNER_STRIDE + tier * PORTS + port, (np.cumsum(used) - 1)[cells]

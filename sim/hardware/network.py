@@ -9,10 +9,11 @@ import numpy as np
 
 from sim.hardware.fabrics import NICS, SCALE_UP, UPLINKS, Fabrics
 from sim.hardware.faults import Faults, damage
-from sim.hardware.link_ids import link_id, owner_of
+from sim.hardware.link_ids import link_id, owner_of, tier_of
 from sim.hardware.tiers import AnyGraph
 from sim.spec.arrays import Floats, Ints
 from sim.spec.cluster import Cluster
+from sim.spec.device import Fabric
 
 _Leg = tuple[int, Ints, Ints, Ints]  # tier, pairs, their sources, their targets
 
@@ -31,7 +32,7 @@ class Network(Fabrics):
         if graph or broken:
             damage(damaged := graph.copy() if graph else self.graph(), cluster)
             self._any_graph = AnyGraph(cluster.scale_out if graph else cluster.scale_up, damaged)
-            self.tiers = [self._any_graph]
+            self.tiers, self.uplink_levels = [self._any_graph], 0
             if graph:
                 self.domain_of = self._any_graph.domains(cluster.devices)
 
@@ -41,7 +42,12 @@ class Network(Fabrics):
 
     @property
     def has_uplinks(self) -> bool:
-        return len(self.tiers) > UPLINKS
+        return self.uplink_levels > 0
+
+    @property
+    def usual_hops(self) -> int:
+        """Links that a message between far ranks crosses, taken as two for each tier on its way."""
+        return 2 if self._any_graph else 2 * (UPLINKS + self.uplink_levels)
 
     @cached_property
     def period(self) -> int | None:
@@ -81,6 +87,11 @@ class Network(Fabrics):
         far = (self.domain_of[source] != self.domain_of[target]).any()
         return (self.cluster.scale_out if far else self.cluster.scale_up).latency
 
+    def outermost_fabric(self, links: Ints) -> Fabric:
+        """The fabric that sets the start-up cost of a transfer over these links: scale-out, if it is used."""
+        used = [self.tiers[tier].fabric for tier in np.flatnonzero(np.bincount(tier_of(links)))]
+        return next((fabric for fabric in used if fabric is self.cluster.scale_out), used[0])
+
     def faulty_owners(self) -> list[int]:
         return sorted(set(map(owner_of, self._faults.slowdowns)))
 
@@ -103,5 +114,5 @@ class Network(Fabrics):
         yield SCALE_UP, pairs, source, exit_
         yield NICS, pairs, exit_, entry
         yield SCALE_UP, pairs, entry, target
-        for level in range(len(self.tiers) - UPLINKS):
+        for level in range(self.uplink_levels):
             yield UPLINKS + level, pairs, self.switch_above(exit_, level), self.switch_above(entry, level)

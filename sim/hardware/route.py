@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sim.hardware.collectives import ALL_REDUCES, Shape
+from sim.hardware.collectives import ALL_REDUCES, Algorithm
 from sim.hardware.link_ids import distinct, tier_of
 from sim.hardware.network import Network
 from sim.spec.arrays import Floats, Ints
@@ -17,24 +17,24 @@ IN_SWITCH_ABOVE = 4  # members; measured all-reduces of smaller groups run at a 
 class Route:
     """Link loads are linear in the collective's sizes, so the map is worked out once."""
 
-    def __init__(self, network: Network, software: Software, shape: Shape, groups: Ints) -> None:
-        messages, volumes, members = shape.messages(network, groups), shape.volumes(groups), groups.shape[2]
-        reduces = shape.algorithm in ALL_REDUCES and members > IN_SWITCH_ABOVE
-        pattern = "deepep" if shape.parts and software.dispatcher == "deepep" else shape.algorithm
+    def __init__(self, network: Network, software: Software, algorithm: Algorithm, groups: Ints) -> None:
+        messages = algorithm.messages(network, groups)
+        volumes, members = algorithm.volumes(groups), groups.shape[2]
+        reduces = algorithm.name in ALL_REDUCES and members > IN_SWITCH_ABOVE
+        pattern = "deepep" if algorithm.nodes and software.dispatcher == "deepep" else algorithm.name
         pair, link, share = network.route(messages.source, messages.target)
         self.links, column = distinct(link)
         self.sent = np.bincount(messages.volume, messages.weight, volumes)  # for each unit of each size
         tier, bandwidth = tier_of(self.links), network.bandwidth(self.links)
         self.latency, self._ramp = messages.latency, 0.0
         if not software.exact and len(tier):
-            fabrics = [each.fabric for each in network.tiers]
-            reached = np.array([fabric.reached(pattern, members) for fabric in fabrics])
+            reached = np.array([each.fabric.reached(pattern, members) for each in network.tiers])
             bandwidth *= np.minimum(reached * software.costs.collective_efficiency, 1.0)[tier]
             if reduces and network.tiers[0].name == "scale_up":
                 bandwidth[tier == 0] *= network.cluster.scale_up.in_switch_reduction
-            widest = fabrics[tier.max()]
-            self.latency += widest.startup
-            self._ramp = widest.ramp_bytes / widest.bandwidth
+            outermost = network.outermost_fabric(self.links)
+            self.latency += outermost.startup
+            self._ramp = outermost.ramp_bytes / outermost.bandwidth
         load = messages.weight[pair] * share / bandwidth[column]
         self._seconds = _matrix(messages.volume[pair], column, load, (volumes, len(self.links)))
         # Links that carry the same mix of sizes need be looked at only once.
@@ -65,10 +65,10 @@ class Routes:
         self.network, self._software = network, software
         self._found: dict[tuple[object, ...], Route] = {}
 
-    def of(self, shape: Shape, groups: Ints) -> Route:
-        key = (shape, groups.shape, groups.tobytes())
+    def of(self, algorithm: Algorithm, groups: Ints) -> Route:
+        key = (algorithm, groups.shape, groups.tobytes())
         if key not in self._found:
-            self._found[key] = Route(self.network, self._software, shape, groups)
+            self._found[key] = Route(self.network, self._software, algorithm, groups)
         return self._found[key]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.engine.program import Transfer
-from sim.hardware.collectives import Shape
+from sim.hardware.collectives import Algorithm
 from sim.schedule.expert_work import ExpertWork
 from sim.schedule.setting import Place, Setting
 from sim.schedule.wiring import Channel
@@ -44,7 +44,7 @@ def sized(
         nodes = wiring.network.domain_of[groups[0, 0, :, 0]]
         parts = tuple(np.cumsum(np.diff(nodes, prepend=nodes[0]) != 0).tolist())
     rows = experts.sent_rows(layer, parts)
-    channel = wiring.channel(Shape(collective.pattern, parts, rows.shape[2] > 1), groups)
+    channel = wiring.channel(Algorithm(collective.pattern, parts, rows.shape[2] > 1), groups)
     sizes = rows.reshape(len(rows), -1) * collective.bytes
     return Sized(channel, sizes, channel.seconds(sizes))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.engine.program import Transfer
-from sim.hardware.collectives import ALL_REDUCES, Shape
+from sim.hardware.collectives import ALL_REDUCES, Algorithm
 from sim.hardware.link_ids import OWNER_STRIDE
 from sim.hardware.route import Route, Routes
 from sim.spec.arrays import Floats, Ints
@@ -23,7 +23,7 @@ class Use(NamedTuple):
 
 @dataclass(eq=False)
 class Channel:
-    shape: Shape
+    shape: Algorithm
     groups: Ints  # of all the folded copies
     single: Route  # of one copy
     crowded: Route  # of all copies, if they share links
@@ -53,7 +53,7 @@ class Wiring:
         self.network = routes.network
         self.channels: dict[tuple[object, ...], Channel] = {}
 
-    def channel(self, shape: Shape, groups: Ints) -> Channel:
+    def channel(self, shape: Algorithm, groups: Ints) -> Channel:
         key = (shape, groups.shape, groups[0].tobytes())
         if key not in self.channels:
             period = self.network.period
@@ -67,12 +67,12 @@ class Wiring:
         """The channel that a library would choose for a buffer of this size."""
         if pattern != "all_reduce":
             algorithm = {"all_gather": "half_ring", "reduce_scatter": "half_ring", "ring": "neighbours"}
-            return self.channel(Shape(algorithm.get(pattern, pattern)), groups)
+            return self.channel(Algorithm(algorithm.get(pattern, pattern)), groups)
         choice, nodes = self._scenario.software.all_reduce, self.network.domain_of[groups[0]]
         if choice == "auto" and (nodes != nodes[:, :1]).any():
-            channels = [self.channel(Shape(algorithm), groups) for algorithm in ALL_REDUCES]
+            channels = [self.channel(Algorithm(algorithm), groups) for algorithm in ALL_REDUCES]
             return min(channels, key=lambda channel: channel.seconds_for(size))
-        return self.channel(Shape("ring" if choice == "auto" else choice), groups)
+        return self.channel(Algorithm("ring" if choice == "auto" else choice), groups)
 
     def transfer(
         self, channel: Channel, sizes: Floats, seconds: float, described: Transfer, stream: object

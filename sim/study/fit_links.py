@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.formats.nccl_tests import CollectiveLog
-from sim.hardware.collectives import Shape
+from sim.hardware.collectives import Algorithm
 from sim.loading import load
 from sim.schedule.setting import routes_of
 from sim.schedule.wiring import Wiring
@@ -102,7 +102,7 @@ def predict(series: Series, values: Mapping[str, float]) -> Floats:
     scenario = with_fabrics(series.scenario, values)
     wiring, groups = Wiring(scenario, routes_of(scenario), own_links=True), np.array([[series.members]])
     if series.hits is not None:
-        shape = Shape(series.pattern, tuple(wiring.network.domain_of[list(series.members)].tolist()))
+        shape = Algorithm(series.pattern, tuple(wiring.network.domain_of[list(series.members)].tolist()))
         return wiring.channel(shape, groups[..., None]).seconds(series.sizes[:, None] * series.hits)
     pattern = series.pattern
     if pattern == "send_recv":  # every rank sends the whole message to the next
