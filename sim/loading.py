@@ -28,15 +28,9 @@ def load(
 
     Relative paths in a dict start from `folder`, by default the current one.
     """
-    opened: list[Path] = []
-
-    def read(kind: str, path: Path) -> Document:
-        opened.append(path)
-        return _read_section(kind, path)
-
     try:
-        document = resolve(source, overrides, profile, folder, Resolver(read))
-        return _build(document, opened, source if isinstance(source, Scenario) else None)
+        document = resolve(source, overrides, profile, folder)
+        return _build(document, source if isinstance(source, Scenario) else None)
     except ScenarioError as error:
         if isinstance(source, str | Path) and Path(source).name not in str(error).split(": ")[0]:
             raise ScenarioError(f"{source}: {error}") from None
@@ -48,28 +42,25 @@ def resolve(
     overrides: Mapping[str, Any] | None = None,
     profile: str | Path | Mapping[str, Any] | None = None,
     folder: Path | None = None,
-    resolver: Resolver | None = None,
 ) -> Document:
     """The merged document, not yet checked."""
-    here, resolver = Path.cwd(), resolver or RESOLVER
+    here = Path.cwd()
     if isinstance(source, Scenario):
         document = source.inputs.document
     else:
-        document = resolver.lay_over({}, source, folder or here)
+        document = RESOLVER.lay_over({}, source, folder or here)
     if isinstance(profile, Mapping):
-        document = resolver.lay_over(document, profile, here)
+        document = RESOLVER.lay_over(document, profile, here)
     elif profile is not None:
-        document = resolver.lay_over(document, documents.read_mapping(Path(profile)), Path(profile).parent)
+        document = RESOLVER.lay_over(document, documents.read_mapping(Path(profile)), Path(profile).parent)
     for key, value in (overrides or {}).items():
-        document = resolver.lay_over(document, {key: value}, here)
+        document = RESOLVER.lay_over(document, {key: value}, here)
+    # A named file is an input even if the scenario proves invalid before it is opened.
+    for section in document.values():
+        for key in PATH_KEYS:
+            if isinstance(section, dict) and isinstance(section.get(key), str):
+                documents.ON_INPUT.get()(Path(section[key]))
     return document
-
-
-def files_of(source: Source) -> list[Path]:
-    """Those that a scenario was read from, and those that it names. It need not be valid."""
-    sections = [each for each in resolve(source).values() if isinstance(each, dict)]
-    named = [Path(each[key]) for each in sections for key in PATH_KEYS if isinstance(each.get(key), str)]
-    return [*named, *source.inputs.opened] if isinstance(source, Scenario) else named
 
 
 def _read_section(kind: str, path: Path) -> Document:
@@ -85,13 +76,13 @@ def _read_section(kind: str, path: Path) -> Document:
 RESOLVER = Resolver(_read_section)
 
 
-def _build(document: Document, opened: list[Path], previous: Scenario | None) -> Scenario:
+def _build(document: Document, previous: Scenario | None) -> Scenario:
     software = document.get("software") or {}
     required = {key for key, field in Software.model_fields.items() if field.is_required()}
     if not required <= software.keys():  # no shipped profile lies under it yet
         default = RESOLVER.lay_over({}, DEFAULT_SOFTWARE, Path.cwd(), "software")
         document = document | {"software": merge(default, software)}
-    inputs = Inputs(document, tuple(opened))
+    inputs = Inputs(document)
     scenario = _with_slurm_shape(validate(Scenario, document), document, previous).with_inputs(inputs)
     rules.check(scenario)
     return scenario.with_inputs(_with_files(scenario, inputs, previous))

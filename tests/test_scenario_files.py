@@ -244,32 +244,6 @@ def test_an_output_that_cannot_be_written_loses_nothing(stepsim, tmp_path, out, 
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("toy.yaml", CLEAN)]
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "ledger job.yaml --out loads.csv",
-        "export job.yaml --out base.yaml",
-        "sweep job.yaml --vary seed=1,2 --out loads.csv",
-        "sweep base.yaml --vary routing.trace=loads.csv --out loads.csv",
-        "search job.yaml --out loads.csv",
-        "compare base.yaml job.yaml --html loads.csv",
-    ],
-)
-def test_no_command_overwrites_a_file_that_its_scenario_reads(tmp_path, monkeypatch, capsys, line):
-    monkeypatch.chdir(tmp_path)
-    files = {
-        "base.yaml": json.dumps(toy(MOE).to_dict()),
-        "job.yaml": "base: base.yaml\nrouting: {trace: loads.csv}",
-        "loads.csv": "layer,expert,tokens\n" + "".join(f"0,{expert},1\n" for expert in range(8)),
-    }
-    for name, text in files.items():
-        Path(name).write_text(text)
-    with pytest.raises(SystemExit, match="2"):
-        main(line.split())
-    assert "already reads" in capsys.readouterr().err
-    assert {name: Path(name).read_text() for name in files} == files
-
-
 def test_the_command_needs_no_protobuf():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     assert not any("protobuf" in each for each in project["dependencies"])

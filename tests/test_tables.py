@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from sim.formats import cells, notations
-from sim.formats.output import check_writable, open_output, write_csv, write_text
+from sim.formats.output import declare_outputs, open_output, write_csv, write_text
 from sim.formats.tables import read_table
 from sim.spec.errors import ScenarioError
 
@@ -121,7 +121,7 @@ def test_writing_keeps_links_modes_and_pipes(tmp_path):
 @pytest.mark.parametrize(("name", "message"), [("no/out.csv", "no folder"), (".", "it is a folder")])
 def test_an_unwritable_path_is_refused(tmp_path, name, message):
     with pytest.raises(ScenarioError, match=message):
-        check_writable(tmp_path / name)
+        declare_outputs(tmp_path / name)
 
 
 @pytest.mark.parametrize("form", [list, pd.DataFrame])

@@ -8,8 +8,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sim.cli.guards import check_outputs, watched
+from sim.cli.guards import watched
 from sim.cli.options import AsJson, Commands, Html, Jobs, Profile, Sets, overrides, print_json
+from sim.formats.output import declare_outputs, write_text
 
 RunFiles = Annotated[
     list[Path] | None,
@@ -33,15 +34,13 @@ def validate(
 
     Example: stepsim validate runs.jsonl --profile our-cluster.yaml
     """
-    from sim.formats.output import write_text
     from sim.formats.runs import read_runs
     from sim.report.accuracy_summary import print_validation
     from sim.report.terminal import console
     from sim.study import validate as study
 
-    paths = files or [study.REFERENCE_RUNS]
-    check_outputs([html], [*paths, profile])
-    runs = [run for path in paths for run in read_runs(path)]
+    declare_outputs(html)
+    runs = [run for path in files or [study.REFERENCE_RUNS] for run in read_runs(path)]
     with watched("runs") as progress:
         validation = study.validate(runs, overrides(sets), profile, jobs, progress)
     if failed := validation.summary["failed"]:
@@ -68,12 +67,11 @@ def calibrate(
 
     Example: stepsim calibrate runs.jsonl all_reduce.log --out our-cluster.yaml
     """
-    from sim.formats.output import write_text
     from sim.report.accuracy_summary import print_calibration
     from sim.report.terminal import console
     from sim.study import calibrate as study
 
-    check_outputs([out], [*files, profile])
+    declare_outputs(out)
     tell = partial(print, file=sys.stderr)
     calibration = study.calibrate(files, overrides(sets), profile, jobs, tell)
     if out:

@@ -8,6 +8,7 @@ from typer import Exit, Option, Typer
 
 from sim import __version__
 from sim.cli import accuracy, catalogue, megatron, routing, run, studies
+from sim.formats.output import protect_inputs
 from sim.spec.errors import ScenarioError
 
 app = Typer(
@@ -39,7 +40,8 @@ def _before_any_command(
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="stepsim")
+        with protect_inputs():
+            app(arguments, prog_name="stepsim")
     except ScenarioError as error:
         print(f"stepsim: {error}", file=sys.stderr)
         sys.exit(2)

@@ -7,7 +7,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sim.cli.guards import check_outputs
 from sim.cli.options import (
     AsJson,
     Commands,
@@ -20,6 +19,7 @@ from sim.cli.options import (
     scenario_from,
     split_setting,
 )
+from sim.formats.output import declare_outputs, write_text
 
 Variables = Annotated[
     list[str] | None,
@@ -41,13 +41,12 @@ def import_job(
     Example: stepsim import train.sh --set cluster.device=h100 --out job.yaml
     """
     from sim.formats.megatron import import_megatron
-    from sim.formats.output import write_text
     from sim.loading import load
     from sim.spec.documents import read_mapping
     from sim.spec.errors import ScenarioError
     from sim.study.written import as_yaml, laid_over
 
-    check_outputs([out], [file, profile])
+    declare_outputs(out)
     environment = dict(split_setting(text, "--var") for text in variables or ())
     given = overrides(sets)
     imported = import_megatron(file, (read_mapping(profile) if profile else {}) | given, environment, launch)
@@ -80,11 +79,9 @@ def export_job(
     Example: stepsim export mixtral-8x7b --set layout.pp=2 --out train.sh
     """
     from sim.formats.megatron import export_megatron
-    from sim.formats.output import write_text
 
-    loaded = scenario_from(scenario, sets, profile)
-    check_outputs([out], [profile], [loaded])
-    exported = export_megatron(loaded)
+    declare_outputs(out)
+    exported = export_megatron(scenario_from(scenario, sets, profile))
     if out:
         write_text(out, exported.script)
     _tell([*(f"Megatron cannot run this as it is: {each}" for each in exported.cannot_run), *exported.notes])

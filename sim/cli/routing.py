@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
-from sim.cli.guards import check_outputs, watched
+from sim.cli.guards import watched
 from sim.cli.options import AsJson, Commands, Jobs, Profile, ScenarioName, Sets, print_json, scenario_from
+from sim.formats.output import declare_outputs
 
 
 def routing(
@@ -32,8 +33,8 @@ def routing(
     from sim.study.remedies import remedies
     from sim.study.skew import as_trace
 
+    declare_outputs(save_trace)
     loaded = scenario_from(scenario, sets, profile)
-    check_outputs([save_trace], [profile], [loaded])
     fitted = fit_load(loaded) if fit else None
     if save_trace:
         write_trace(save_trace, as_trace(loaded))

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sim.cli.guards import check_outputs, watched
+from sim.cli.guards import watched
 from sim.cli.options import (
     AsJson,
     Commands,
@@ -17,7 +17,8 @@ from sim.cli.options import (
     print_json,
     scenario_from,
 )
-from sim.cli.trace_options import Hta, Ranks, Trace, check_not_an_input, chosen_ranks, first_output_in
+from sim.cli.trace_options import Hta, Ranks, Trace, check_not_an_input, chosen_ranks, hta_outputs
+from sim.formats.output import declare_outputs, write_csv, write_text
 from sim.spec.errors import ScenarioError
 
 if TYPE_CHECKING:
@@ -45,8 +46,8 @@ def run(
     if trace:
         check_not_an_input(trace)
     loaded = scenario_from(scenario, sets, profile)
-    check_outputs([html, trace, hta and first_output_in(hta)], [profile], [loaded])
     shown = chosen_ranks(ranks, loaded) if ranks else None
+    declare_outputs(html, trace, *(hta_outputs(hta, shown or [0]) if hta else ()))
     result = simulate(loaded)
     if as_json:
         print_json(result.to_dict())
@@ -62,7 +63,6 @@ def run(
 
 
 def _write_report(file: Path, result: "Result") -> None:
-    from sim.formats.output import write_text
     from sim.report.pages import run_page
 
     write_text(file, run_page(result))
@@ -96,14 +96,12 @@ def ledger(
 
     Example: stepsim ledger mixtral-8x7b --out ledger.csv
     """
-    from sim.formats.output import write_csv
     from sim.report.ledger_summary import print_ledger
     from sim.report.terminal import console
     from sim.simulation import simulate
 
-    loaded = scenario_from(scenario, sets, profile)
-    check_outputs([out], [profile], [loaded])
-    result = simulate(loaded)
+    declare_outputs(out)
+    result = simulate(scenario_from(scenario, sets, profile))
     rows = result.details.ledger.rows()
     if out:
         write_csv(out, rows)

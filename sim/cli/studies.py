@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sim.cli.guards import check_outputs, watched
+from sim.cli.guards import watched
 from sim.cli.options import (
     AsJson,
     Commands,
@@ -22,6 +22,7 @@ from sim.cli.options import (
     scenario_from,
     split_setting,
 )
+from sim.formats.output import declare_outputs, write_csv, write_text
 from sim.spec.errors import ScenarioError
 
 if TYPE_CHECKING:
@@ -50,13 +51,12 @@ def compare(
 
     Example: stepsim compare moe-5t-gpu moe-5t-asic --html compare.html
     """
-    from sim.formats.output import write_text
     from sim.report.compare_summary import print_comparison
     from sim.report.terminal import console
     from sim.study import compare as study
 
+    declare_outputs(html)
     sources = [(_source if best_layout else scenario_from)(name, sets, profile) for name in scenarios]
-    check_outputs([html], [*scenarios, profile, *_varied_names(vary)], sources)
     with watched("layouts simulated") as progress:
         comparison = study.compare(
             sources,
@@ -91,14 +91,13 @@ def sweep(
 
     Example: stepsim sweep llama-3-8b --vary layout.tp=1,2,4 --out sweep.csv
     """
-    from sim.formats.output import write_text
     from sim.report.study_summary import print_sweep
     from sim.report.terminal import console
     from sim.study.sweep import sweep_rows
     from sim.study.workers import Workers
 
+    declare_outputs(html)  # sweep_rows declares --out
     source, journal = _source(scenario, sets, profile), _journal(scenario, vary, sets, profile)
-    check_outputs([out, html], [scenario, profile, *_varied_names(vary)], [source])
     with watched("points", "; the same command goes on from here") as progress:
         rows = sweep_rows(source, _varied(vary), Workers(jobs, scheduler), out, progress, journal)
     if html:
@@ -129,15 +128,14 @@ def search(
 
     Example: stepsim search llama-3-70b --top 10
     """
-    from sim.formats.output import write_csv, write_text
     from sim.report.study_summary import print_findings
     from sim.report.terminal import console
     from sim.study.rows import flatten
     from sim.study.search.finding import find_layouts
     from sim.study.workers import Workers
 
+    declare_outputs(out, html)
     source = _source(scenario, sets, profile)
-    check_outputs([out, html], [scenario, profile, *_varied_names(vary)], [source])
     with watched("layouts simulated") as progress, Workers(jobs, scheduler) as workers:
         found = find_layouts(source, _varied(vary), workers, top, exhaustive, front, progress)
     if out:
@@ -193,15 +191,6 @@ def _source(name: str, sets: list[str] | None, profile: Path | None) -> "Source"
     from sim.study.grid import loaded_if_valid
 
     return loaded_if_valid(name, overrides(sets), profile)
-
-
-def _varied_names(vary: list[str] | None) -> list[str]:
-    """Each may name a file."""
-    from sim.study.grid import choices_of
-
-    return [
-        value for values in choices_of(_varied(vary)).values() for value in values if isinstance(value, str)
-    ]
 
 
 def _varied(vary: list[str] | None) -> dict[str, str]:

@@ -48,8 +48,9 @@ def check_not_an_input(trace: Path) -> None:
         )
 
 
-def first_output_in(folder: Path) -> Path:
-    """What must be writable: a file in the folder or, if there is none yet, the folder itself."""
+def hta_outputs(folder: Path, ranks: list[int]) -> set[Path]:
+    """What --hta may write: these ranks' files and any other rank's that is there, or else the new folder."""
     if folder.is_file():
         raise ScenarioError(f"--hta {folder}: it is a file; name a folder")
-    return folder / "rank-0.json" if folder.is_dir() else folder
+    files = {*(folder / f"rank-{rank}.json" for rank in ranks), *folder.glob("rank-*.json")}
+    return files if folder.is_dir() else {folder}

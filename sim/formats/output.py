@@ -1,15 +1,17 @@
-"""Writing files whole or not at all."""
+"""Writing files: whole or not at all, and never over a file that the same command reads."""
 
 import csv
 import io
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from sim.spec.documents import ON_INPUT
 from sim.spec.errors import ScenarioError
 
 if TYPE_CHECKING:
@@ -18,10 +20,79 @@ if TYPE_CHECKING:
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def check_writable(path: str | Path) -> None:
-    """Call before long work, so that a mistyped path costs nothing."""
+class _OverwriteError(Exception):
+    """Not a ScenarioError, which a study would keep as one row's error and go on."""
+
+
+class _CommandFiles:
+    """The files that one command reads and writes, by `_identity`."""
+
+    def __init__(self) -> None:
+        self.inputs: set[Hashable] = set()
+        self.outputs: dict[Hashable, Path] = {}
+        self._seen: set[Path] = set()  # a search names the same trace for every layout
+
+    def add_input(self, path: Path) -> None:
+        if path in self._seen:
+            return
+        self._seen.add(path)
+        # A folder is a trace with a file for each rank. (Path.is_dir raises on an over-long name.)
+        is_folder = os.path.isdir(path)  # noqa: PTH112
+        for file in [*path.glob("*.jsonl"), *path.glob("*/*.jsonl")] if is_folder else [path]:
+            if (identity := _identity(file)) in self.outputs:
+                raise _OverwriteError(self.outputs[identity])
+            self.inputs.add(identity)
+
+
+_COMMAND: ContextVar[_CommandFiles | None] = ContextVar("command", default=None)
+
+
+@contextmanager
+def protect_inputs() -> Iterator[None]:
+    """Run a block as one command: it ends with a ScenarioError if it would write a file that it reads.
+
+    Outside such a block nothing is recorded, so a program may load a trace and then write it again.
+    """
+    files = _CommandFiles()
+    command, on_input = _COMMAND.set(files), ON_INPUT.set(files.add_input)
     try:
-        problem = _obstacle(Path(path))
+        yield
+    except _OverwriteError as path:
+        raise ScenarioError(
+            f"{path}: this command already reads or writes that file; choose another name"
+        ) from None
+    finally:
+        _COMMAND.reset(command)
+        ON_INPUT.reset(on_input)
+
+
+def declare_outputs(*paths: Path | None) -> None:
+    """Check that each path can be written and is a file of its own; None is skipped.
+
+    A command calls this first. It is then refused as soon as it opens one of them to read, before long work.
+    """
+    files = _COMMAND.get() or _CommandFiles()
+    for path in filter(None, paths):
+        _check_writable(path)
+        if (identity := _identity(path)) in files.outputs:
+            raise _OverwriteError(path)
+        files.outputs[identity] = path
+
+
+def _identity(path: Path) -> Hashable:
+    """Equal for all the names of a file, through symbolic and hard links, and before it exists."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def _check_writable(path: Path) -> None:
+    if (files := _COMMAND.get()) and _identity(path) in files.inputs:
+        raise _OverwriteError(path)
+    try:
+        problem = _obstacle(path)
     except OSError as error:
         problem = error.strerror
     if problem:
@@ -51,7 +122,7 @@ def _is_stream(path: Path) -> bool:
 @contextmanager
 def open_output(path: str | Path) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only once the block has finished."""
-    check_writable(path)
+    _check_writable(Path(path))
     try:
         with Path(path).open("wb") if _is_stream(Path(path)) else _replacing(Path(path).resolve()) as file:
             yield file

@@ -1,12 +1,17 @@
 """Reading YAML and JSON safely."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import yaml
 
 from sim.spec import limits
 from sim.spec.errors import ScenarioError
+
+# Called with each input file, so that sim.formats.output can refuse to overwrite it.
+ON_INPUT: ContextVar[Callable[[Path], None]] = ContextVar("on_input", default=lambda _: None)
 
 _HINTS = {
     b"```": "remove the ``` lines",
@@ -39,9 +44,15 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _decimal)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: str(node.value))
 
 
+def open_input(path: Path, buffering: int = -1) -> BinaryIO:
+    """Open a user's file for reading. Every reader opens its files here, so no command overwrites one."""
+    ON_INPUT.get()(path)
+    return path.open("rb", buffering)
+
+
 def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES) -> bytes:
     try:
-        with path.open("rb") as file:
+        with open_input(path) as file:
             content = file.read(limit + 1)
     except OSError as error:
         raise ScenarioError(f"{path}: cannot read it: {error.strerror}") from None

@@ -1,7 +1,6 @@
 """A whole scenario, and the sizes that follow from it."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, PrivateAttr
@@ -25,7 +24,6 @@ class Inputs:
     """What a scenario was made from. It travels with the scenario, so a worker needs no file."""
 
     document: dict[str, Any] = field(default_factory=dict, compare=False)  # presets resolved, no defaults
-    opened: tuple[Path, ...] = field(default=(), compare=False)  # the files that the document came from
     trace: Trace | None = field(default=None, compare=False)
     graph: "nx.Graph[Any] | None" = field(default=None, compare=False)
     order: tuple[tuple[str, ...], ...] | None = None  # the cells of layout.schedule_file, a row a rank

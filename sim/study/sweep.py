@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sim.formats.output import check_writable, write_csv
-from sim.loading import Source, load
+from sim.formats.output import declare_outputs, protect_inputs, write_csv
+from sim.loading import Source, load, resolve
 from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.study.grid import Progress, Settings, Vary, choices_of, loaded_if_valid, points_of, silent
@@ -33,7 +34,9 @@ def sweep(
 
     With `out`, rows are saved to that CSV as they finish, and the same call goes on where it stopped.
     """
-    return frame(sweep_rows(scenario, vary, Workers(jobs, scheduler), Path(out) if out else None, progress))
+    with protect_inputs():
+        rows = sweep_rows(scenario, vary, Workers(jobs, scheduler), Path(out) if out else None, progress)
+    return frame(rows)
 
 
 def sweep_rows(
@@ -47,11 +50,18 @@ def sweep_rows(
     """In the order of the grid. Until the end, answers are kept in `journal`, by default beside `out`."""
     if not (choices := choices_of(vary)):
         raise ScenarioError("a sweep needs a key to vary, as in --vary layout.ep=16,32,64")
-    if out:
-        check_writable(out)
+    points = points_of(choices)
+    declare_outputs(out)
     regular = out if out and (out.is_file() or not out.exists()) else None
-    saved = Journal(regular.with_name(f"{regular.name}.unfinished") if regular else journal)
-    grid = _Grid(source, points_of(choices), saved, progress)
+    if regular:
+        declare_outputs(journal := regular.with_name(f"{regular.name}.unfinished"))
+    # Rows are saved as they come, so find every point's files before the first is written.
+    for key, values in choices.items():
+        for value in values:
+            with suppress(ScenarioError):
+                resolve({}, {key: value})
+    saved = Journal(journal)
+    grid = _Grid(source, points, saved, progress)
     due = 0.0
     try:
         with workers:

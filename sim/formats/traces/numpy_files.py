@@ -15,6 +15,7 @@ from sim.formats.traces import arrays, sglang
 from sim.formats.traces.recording import Recording
 from sim.formats.traces.request import Request, axis_names, canonical, listing
 from sim.formats.traces.token_ids import check_ids, id_type
+from sim.spec.documents import open_input
 from sim.spec.errors import ScenarioError
 
 ARCHIVE_BYTES = 2**31  # unpacked
@@ -54,12 +55,13 @@ def read(request: Request) -> Recording:
 
 def _load(path: Path) -> NDArray[Any] | dict[str, NDArray[Any]]:
     try:
-        if not zipfile.is_zipfile(path):
-            return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            members = archive.zip.infolist() if archive.zip else []
-            if sum(member.file_size for member in members) <= ARCHIVE_BYTES:
-                return {name: np.asarray(archive[name]) for name in archive}
+        with open_input(path) as file:
+            if not zipfile.is_zipfile(file):
+                return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                members = archive.zip.infolist() if archive.zip else []
+                if sum(member.file_size for member in members) <= ARCHIVE_BYTES:
+                    return {name: np.asarray(archive[name]) for name in archive}
     except _DAMAGE as error:
         raise ScenarioError(
             f"{path}: not a NumPy file of plain numbers, or cut off ({error}); save it again with numpy.save"

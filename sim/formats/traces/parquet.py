@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from sim.formats.cells import TABLE_CELLS
 from sim.formats.tables import column_name
+from sim.spec.documents import open_input
 from sim.spec.errors import ScenarioError
 
 
@@ -53,7 +54,7 @@ class ParquetTable:
 
 def read_parquet(path: Path) -> ParquetTable:
     try:
-        with pq.ParquetFile(path) as file:
+        with open_input(path) as source, pq.ParquetFile(source) as file:
             rows, width = file.metadata.num_rows, file.metadata.num_columns
             if not 0 < rows * width <= TABLE_CELLS:
                 raise ScenarioError(f"{path}: {rows:,} rows of {width}; expected 1 to {TABLE_CELLS:,} cells")

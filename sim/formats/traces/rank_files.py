@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from sim.formats.traces import json_text
 from sim.formats.traces.recording import LARGEST_LABEL
 from sim.formats.traces.request import listing
+from sim.spec.documents import open_input
 from sim.spec.errors import ScenarioError
 
 LINE_BYTES = 64 * 2**20
@@ -88,7 +89,7 @@ def scan(path: Path, only_step: str | None) -> RankFile:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    with path.open("rb", buffering=2**20) as file:
+    with open_input(path, buffering=2**20) as file:
         for number, line in enumerate(iter(partial(file.readline, LINE_BYTES), b""), 1):
             if len(line) == LINE_BYTES:
                 raise ScenarioError(
