@@ -13,7 +13,10 @@ ALL_REDUCES = ("ring", "tree", "hierarchical")
 
 
 class Messages(NamedTuple):
-    """Each message's size is `weight` times entry `volume` of the collective's sizes."""
+    """A collective's point-to-point messages, as arrays [message], and its latency in seconds.
+
+    A message's bytes are `weight` times entry `volume` of the collective's sizes.
+    """
 
     source: Ints
     target: Ints
@@ -23,13 +26,22 @@ class Messages(NamedTuple):
 
 
 class Algorithm(NamedTuple):
-    """Which messages a collective sends. Groups come as [copy, group, member...]."""
+    """The algorithm of a collective, which decides the messages that it sends.
+
+    `name` is one of ALL_REDUCES, `half_ring` (an all-gather or reduce-scatter), `send`, `neighbours` (sends
+    to the next member, as in ring attention), `all_to_all`, `dispatch` or `combine`. With `by_sender`, each
+    sender of a dispatch or combine has sizes of its own.
+    """
 
     name: str
     nodes: tuple[int, ...] | None = None  # for a de-duplicating dispatch, the node of each EP rank
     by_sender: bool = False
 
     def messages(self, network: Network, groups: Ints) -> Messages:
+        """The messages of all `groups`, which are ranks [copy, group, member...].
+
+        Copies are the replicas that symmetry reduction simulates as one.
+        """
         if self.name in ("dispatch", "combine", "all_to_all"):
             check_hops(groups.size * groups.shape[2] * network.usual_hops)
         if self.name in ("dispatch", "combine"):
@@ -39,13 +51,16 @@ class Algorithm(NamedTuple):
         groups = groups.reshape(-1, groups.shape[-1])
         if self.name == "send":
             return direct(network, groups[:, 0], groups[:, 1])
+        size = groups.shape[1]
         if self.name == "neighbours":
-            return neighbour_ring(network, groups)
+            return direct(network, groups, np.roll(groups, -1, axis=1), 1 - 1 / size, size - 1)
         if self.name == "all_to_all":
-            return all_to_all(network, groups)
+            source, target = np.nonzero(~np.eye(size, dtype=bool))
+            return direct(network, groups[:, source], groups[:, target], 1 / size)
         return reduction(network, groups, self.name)
 
     def volumes(self, groups: Ints) -> int:
+        """The length of the collective's vector of sizes: 1, but for a dispatch or combine."""
         if self.name not in ("dispatch", "combine"):
             return 1
         _, count, ep, etp = groups.shape
@@ -54,27 +69,17 @@ class Algorithm(NamedTuple):
 
 
 def direct(network: Network, source: Ints, target: Ints, weight: float = 1.0, steps: int = 1) -> Messages:
+    """One message from each source to its target, with `weight` of the buffer, sent in `steps` steps."""
     source, target = source.ravel(), target.ravel()
     latency = steps * network.latency(source, target)
     return Messages(source, target, np.full(len(source), weight), np.zeros(len(source), np.int64), latency)
 
 
-def neighbour_ring(network: Network, groups: Ints) -> Messages:
-    """Point-to-point sends to the next member, as in ring attention."""
-    size = groups.shape[1]
-    return direct(network, groups, np.roll(groups, -1, axis=1), 1 - 1 / size, size - 1)
-
-
-def all_to_all(network: Network, groups: Ints) -> Messages:
-    size = groups.shape[1]
-    source, target = np.nonzero(~np.eye(size, dtype=bool))
-    return direct(network, groups[:, source], groups[:, target], 1 / size)
-
-
 def reduction(network: Network, groups: Ints, algorithm: str) -> Messages:
-    """An all-reduce by `ring`, `tree` or `hierarchical`; or `half_ring`, an all-gather or reduce-scatter.
+    """The messages of an all-reduce by `ring`, `tree` or `hierarchical`, or of a `half_ring`.
 
-    Like NCCL's channels, it leaves each node by as many NICs as the group has there.
+    `groups` is [group, member]. As with NCCL's channels, a group leaves each node by as many NICs as it has
+    there.
     """
     size = groups.shape[1]
     order = np.argsort(network.domain_of[groups], axis=1, kind="stable")
@@ -117,7 +122,7 @@ def reduction(network: Network, groups: Ints, algorithm: str) -> Messages:
 def _within_node(
     network: Network, ranks: Ints, following: Ints, run: Ints, weight: Floats
 ) -> tuple[Ints, Ints, Floats]:
-    """On a mesh or torus, rings are laid over every direct link between members."""
+    """Sources, targets and weights inside nodes. On a mesh or torus, rings use every direct link."""
     if network.lattice is None or not len(ranks):
         return ranks, following, weight
     neighbours = network.lattice.neighbours(ranks)
@@ -130,11 +135,11 @@ def _within_node(
 
 
 def dispatch(network: Network, groups: Ints, node_of: Ints | None, by_sender: bool) -> Messages:
-    """Tokens to experts. `groups` is [copy, group, ep, etp]; each etp index exchanges by itself.
+    """The messages that carry tokens to experts. `groups` is [copy, group, ep, etp].
 
-    The sizes are [group, sender or 1, ep + nodes]: a sender's bytes for each rank, then for each node.
-    With `node_of` (the node of each EP rank), a token crosses once to the peer on its own rail in the
-    target's node, which forwards it.
+    Each etp index dispatches by itself. The sizes are [group, sender or 1, ep + nodes]: a sender's bytes for
+    each rank, then for each node. With `node_of` (the node of each EP rank), a token crosses once to the peer
+    on its own rail in the target's node, which forwards it.
     """
     _, count, ep, etp = groups.shape
     nodes = 0 if node_of is None else int(node_of[-1]) + 1

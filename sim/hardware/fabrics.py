@@ -17,7 +17,11 @@ SCALE_UP, NICS, UPLINKS = range(3)  # indexes of tiers; any other tier goes afte
 
 
 class Fabrics:
-    """Uplinks that are not oversubscribed never fill before the NICs do, so only `every_link` has them."""
+    """The links of a cluster without faults, as a list of tiers: scale-up, NICs, then any uplinks.
+
+    Uplinks that are not oversubscribed never fill before the NICs do, so they are left out unless
+    `every_link` is set or a slow link is named by its two ends.
+    """
 
     def __init__(self, cluster: Cluster, every_link: bool = False) -> None:
         up, out = cluster.scale_up, cluster.scale_out
@@ -31,9 +35,11 @@ class Fabrics:
 
     @property
     def lattice(self) -> Lattice | None:
+        """The scale-up tier if it is a mesh or torus, else None."""
         return self.tiers[0] if isinstance(self.tiers[0], Lattice) else None
 
     def bandwidth(self, links: Ints) -> Floats:
+        """The stated bytes/s of each link."""
         result = np.empty(len(links))
         for index, tier in enumerate(self.tiers):
             mine = tier_of(links) == index
@@ -53,7 +59,7 @@ class Fabrics:
         return self._first_under[level][self._switch_number(ranks, level)] + ranks % self.rails
 
     def links_above(self, ranks: Ints) -> Ints:
-        """From these ranks to their neighbours and switches, and from each switch to the next."""
+        """The links from these ranks to their neighbours and switches, and from each switch to the next."""
         ports = np.arange(self.lattice.ports if self.lattice else 1)
         links = [link_id(SCALE_UP, ranks[:, None], ports).ravel()]
         if self.cluster.devices > self.domain_size:
@@ -64,7 +70,7 @@ class Fabrics:
         return np.concatenate(links)
 
     def graph(self) -> "nx.Graph[Any]":
-        """The whole cluster. Ranks are numbers and switches are names."""
+        """The whole cluster as a networkx graph, in which ranks are numbers and switches are names."""
         links = self.links_above(np.arange(self.cluster.devices))
         # A fabric's latency is that of a whole message, which crosses two of a star's links.
         up, out = self.cluster.scale_up, self.cluster.scale_out
@@ -120,6 +126,7 @@ class Fabrics:
 
 
 def node_named(name: str) -> int | str:
+    """The graph's node for a name: a rank's number, or a switch's name."""
     return int(name) if name.isdecimal() else name
 
 

@@ -13,7 +13,7 @@ from sim.spec.errors import ScenarioError
 
 
 class Faults:
-    """On fabrics that keep their shape: links are slowed, and a rank with a dead port uses another."""
+    """Slow and dead links on fabrics that keep their shape. A rank with a dead port uses another."""
 
     def __init__(self, fabrics: Fabrics, faults: tuple[SlowLink, ...]) -> None:
         self._fabrics, self._devices = fabrics, fabrics.cluster.devices
@@ -41,7 +41,7 @@ class Faults:
             self.slowdowns[link] = self.slowdowns.get(link, 1.0) * fault.factor
 
     def _borrowed_nic(self, rank: int) -> int:
-        """The next live one of its node."""
+        """The rank whose NIC stands in for this rank's dead one: the next live one of its node."""
         if self.cut_off[rank]:
             raise _disconnected([rank], "both its ports are dead")
         size = self._fabrics.domain_size
@@ -59,7 +59,7 @@ class Faults:
         return [link_id(SCALE_UP if fabric == "scale_up" else NICS, rank, port) for port in (0, 1)]
 
     def _between(self, names: tuple[str, str]) -> list[int]:
-        """Both directions."""
+        """The links that join two named ends, in both directions."""
         ranks = [int(name) for name in names if name.isdecimal() and int(name) < self._devices]
         near: Ints = self._fabrics.links_above(np.array(ranks) if ranks else np.arange(self._devices))
         links = []
@@ -72,7 +72,7 @@ class Faults:
         return links
 
 
-def damage(graph: "nx.Graph[Any]", cluster: Cluster) -> None:
+def apply_to_graph(graph: "nx.Graph[Any]", cluster: Cluster) -> None:
     """Slow and remove the graph's edges, and check that it still joins all the ranks."""
     for fault in cluster.slow_links:
         edges = _edges_of(fault, graph, by_fabric=cluster.graph is None)

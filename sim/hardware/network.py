@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from sim.hardware.fabrics import NICS, SCALE_UP, UPLINKS, Fabrics
-from sim.hardware.faults import Faults, damage
+from sim.hardware.faults import Faults, apply_to_graph
 from sim.hardware.link_ids import link_id, owner_of, tier_of
 from sim.hardware.tiers import AnyGraph
 from sim.spec.arrays import Floats, Ints
@@ -19,7 +19,10 @@ _Leg = tuple[int, Ints, Ints, Ints]  # tier, pairs, their sources, their targets
 
 
 class Network(Fabrics):
-    """A user's graph takes the place of all tiers. So does the cluster's own, if a lattice lost a link."""
+    """A cluster's links with their faults, and the routes of messages over them.
+
+    A user's graph takes the place of all tiers. So does the cluster's own, if a mesh or torus lost a link.
+    """
 
     def __init__(
         self, cluster: Cluster, graph: "nx.Graph[Any] | None" = None, every_link: bool = False
@@ -30,7 +33,7 @@ class Network(Fabrics):
         broken = cluster.scale_up.kind != "switch" and any(link.dead for link in cluster.slow_links)
         self._faults = Faults(self, () if graph or broken else cluster.slow_links)
         if graph or broken:
-            damage(damaged := graph.copy() if graph else self.graph(), cluster)
+            apply_to_graph(damaged := graph.copy() if graph else self.graph(), cluster)
             self._any_graph = AnyGraph(cluster.scale_out if graph else cluster.scale_up, damaged)
             self.tiers, self.uplink_levels = [self._any_graph], 0
             if graph:
@@ -38,20 +41,22 @@ class Network(Fabrics):
 
     @property
     def has_symmetry(self) -> bool:
+        """Whether the network is built from regular tiers, so that symmetry reduction can apply."""
         return self._any_graph is None
 
     @property
     def has_uplinks(self) -> bool:
+        """Whether the uplinks of leaves, and of any pods, are modelled."""
         return self.uplink_levels > 0
 
     @property
     def usual_hops(self) -> int:
-        """Links that a message between far ranks crosses, taken as two for each tier on its way."""
+        """The links that a message between far ranks crosses, taken as two for each tier on its way."""
         return 2 if self._any_graph else 2 * (UPLINKS + self.uplink_levels)
 
     @cached_property
     def period(self) -> int | None:
-        """After so many ranks the network repeats itself, so that a route can be moved along it."""
+        """The number of ranks after which the network repeats, so that a route can be shifted; or None."""
         sizes = [{self.domain_size}]
         if self.has_uplinks:
             sizes += [set(np.diff(firsts).tolist()) for firsts in self._first_under]
@@ -60,7 +65,7 @@ class Network(Fabrics):
         return period if alike and self.cluster.devices % period == 0 else None
 
     def route(self, source: Ints, target: Ints) -> tuple[Ints, Ints, Floats]:
-        """Rows of (pair, link, share of that pair's bytes)."""
+        """The links that each pair's bytes cross, as columns: pair, link id, share of that pair's bytes."""
         parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
         for tier, pairs, starts, stops in self._legs(source, target):
             moving = starts != stops
@@ -71,7 +76,7 @@ class Network(Fabrics):
         return pair, link, share
 
     def bandwidth(self, links: Ints) -> Floats:
-        """As stated, after slow links."""
+        """The bytes/s of each link: as stated, over the factor of a slow link."""
         result = super().bandwidth(links)
         if slowdowns := self._faults.slowdowns:
             slow = np.isin(links, list(slowdowns))
@@ -79,7 +84,7 @@ class Network(Fabrics):
         return result
 
     def latency(self, source: Ints, target: Ints) -> float:
-        """Of one step in which all these pairs send."""
+        """The seconds of latency of one step in which all these pairs send."""
         if not len(source):
             return 0.0
         if self._any_graph:
@@ -93,6 +98,7 @@ class Network(Fabrics):
         return next((fabric for fabric in used if fabric is self.cluster.scale_out), used[0])
 
     def faulty_owners(self) -> list[int]:
+        """The ranks that own a slow or dead link, in rising order."""
         return sorted(set(map(owner_of, self._faults.slowdowns)))
 
     def _legs(self, source: Ints, target: Ints) -> Iterator[_Leg]:

@@ -14,7 +14,7 @@ EDGES_AT_ONCE = 2**23  # sources x edges in one search, to bound its memory
 
 
 class Crossings(NamedTuple):
-    """Each row: this share of that pair's traffic crosses this edge."""
+    """The edges that traffic crosses. In each row, this share of that pair's traffic crosses this edge."""
 
     pair: Ints
     edge: Ints
@@ -40,7 +40,10 @@ class _Flows(NamedTuple):
 
 
 class Paths:
-    """The graph is connected, and its nodes are 0, 1, 2... Each of its edges has a number for each way."""
+    """The shortest paths of a connected graph whose nodes are 0, 1, 2...
+
+    An edge has a number for each direction, which indexes `tail` and `head`.
+    """
 
     def __init__(self, graph: "nx.Graph[int]") -> None:
         self._nodes = len(graph)
@@ -51,9 +54,11 @@ class Paths:
         self._reverse = np.lexsort((self.tail, self.head))
 
     def edge(self, tail: Ints, head: Ints) -> Ints:
+        """The number of the edge from each tail to its head."""
         return np.searchsorted(self.tail * self._nodes + self.head, tail * self._nodes + head)
 
     def crossings(self, source: Ints, target: Ints) -> Crossings:
+        """The edges that each pair's traffic crosses, split evenly over all its shortest paths."""
         batch = np.unique(source, return_inverse=True)[1] // max(1, EDGES_AT_ONCE // max(1, len(self.tail)))
         found, rows = [Crossings(source[:0], source[:0], np.empty(0))], 0
         for number in range(batch.max(initial=-1) + 1):
@@ -112,13 +117,17 @@ def _joined(tables: Sequence[tuple[Any, ...]]) -> list[Any]:
 
 
 def spread(firsts: Ints, chosen: Ints) -> tuple[Ints, Ints]:
-    """Item i owns rows firsts[i] to firsts[i + 1]. For each row of the chosen: who chose it, and the row."""
+    """The rows that the chosen items own, as two columns: the index into `chosen`, and the row.
+
+    Item i owns the rows from firsts[i] up to firsts[i + 1], as in a CSR matrix.
+    """
     counts = firsts[chosen + 1] - firsts[chosen]
     chooser = np.repeat(np.arange(len(chosen)), counts)
     return chooser, np.arange(len(chooser)) + np.repeat(firsts[chosen] - np.cumsum(counts) + counts, counts)
 
 
 def check_hops(hops: int) -> None:
+    """Raise if the messages of one collective cross more links in all than the limit."""
     if hops > limits.HOPS:
         raise ScenarioError(
             f"layout: the messages of one collective cross {hops:,} links in all, past the limit of "

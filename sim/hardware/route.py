@@ -15,7 +15,10 @@ IN_SWITCH_ABOVE = 4  # members; measured all-reduces of smaller groups run at a 
 
 
 class Route:
-    """Link loads are linear in the collective's sizes, so the map is worked out once."""
+    """One collective on the network: a map from its sizes in bytes to seconds on each of its `links`.
+
+    Link loads are linear in the sizes, so the map is worked out once.
+    """
 
     def __init__(self, network: Network, software: Software, algorithm: Algorithm, groups: Ints) -> None:
         messages = algorithm.messages(network, groups)
@@ -44,28 +47,30 @@ class Route:
         self.pattern = (np.ones(volumes) @ self._seconds).astype(np.float32).view(np.int32).astype(np.int64)
 
     def busiest(self, sizes: Floats) -> Floats:
-        """[use] from [use, size]: seconds on the busiest link."""
+        """Seconds on the busiest link, [use], for sizes in bytes, [use, size]."""
         result: Floats = (self._distinct @ sizes.T).max(axis=0, initial=0.0)
         return result
 
     def seconds(self, sizes: Floats) -> Floats:
+        """The collective's seconds alone on the network, with latency, [use], for bytes [use, size]."""
         busiest = self.busiest(sizes)
         return self.latency + busiest + np.sqrt(busiest * self._ramp)
 
     def on_links(self, sizes: Floats) -> Floats:
-        """[link] from [size]: seconds on each link."""
+        """Seconds on each link, [link], for sizes in bytes, [size]."""
         result: Floats = sizes @ self._seconds
         return result
 
 
 class Routes:
-    """Each is found once. Simulations with the same cluster and software can share them."""
+    """A cache of routes, which simulations with the same cluster and software can share."""
 
     def __init__(self, network: Network, software: Software) -> None:
         self.network, self._software = network, software
         self._found: dict[tuple[object, ...], Route] = {}
 
     def of(self, algorithm: Algorithm, groups: Ints) -> Route:
+        """The route of an algorithm over `groups`, which are ranks [copy, group, member...]."""
         key = (algorithm, groups.shape, groups.tobytes())
         if key not in self._found:
             self._found[key] = Route(self.network, self._software, algorithm, groups)

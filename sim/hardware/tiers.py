@@ -16,7 +16,10 @@ from sim.spec.rules import divisors
 
 
 class Hops(NamedTuple):
-    """Each row: this share of that pair's bytes crosses the link at this port of this owner."""
+    """The links that traffic crosses in one tier.
+
+    In each row, this share of that pair's bytes crosses the link at this port of this owner.
+    """
 
     pair: Ints
     owner: Ints
@@ -25,18 +28,29 @@ class Hops(NamedTuple):
 
 
 class Tier(Protocol):
+    """One level of a network. Each of its links is one direction, known by an owner and a port."""
+
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The tier's name in `result.links`."""
+
     @property
-    def fabric(self) -> Fabric: ...
-    def route(self, source: Ints, target: Ints) -> Hops: ...
-    def bandwidth(self, owner: Ints, port: Ints) -> Floats: ...
-    def ends(self, owner: Ints, port: Ints) -> tuple[list[str], list[str]]: ...
+    def fabric(self) -> Fabric:
+        """The fabric whose efficiency and start-up cost apply to its links."""
+
+    def route(self, source: Ints, target: Ints) -> Hops:
+        """The links that each pair's bytes cross."""
+
+    def bandwidth(self, owner: Ints, port: Ints) -> Floats:
+        """The bytes/s of each link."""
+
+    def ends(self, owner: Ints, port: Ints) -> tuple[list[str], list[str]]:
+        """The names of each link's source and target."""
 
 
 @dataclass(frozen=True)
 class Star:
-    """Ends around a switch that never blocks. Port 0 leads to the switch and port 1 from it."""
+    """A tier of ends around a switch that never blocks. Port 0 leads to the switch and port 1 from it."""
 
     name: str
     fabric: Fabric
@@ -45,21 +59,24 @@ class Star:
     hub_names: Callable[[Ints], list[str]]
 
     def route(self, source: Ints, target: Ints) -> Hops:
+        """Two links for each pair: from the source to the switch, and from there to the target."""
         pairs, ports = np.tile(np.arange(len(source)), 2), np.repeat([0, 1], len(source))
         return Hops(pairs, np.concatenate([source, target]), ports, np.ones(len(pairs)))
 
     def bandwidth(self, owner: Ints, port: Ints) -> Floats:
+        """The bytes/s of each link, which are equal in both directions."""
         return self.capacity(owner)
 
     def ends(self, owner: Ints, port: Ints) -> tuple[list[str], list[str]]:
+        """The names of each link's source and target."""
         names = np.array([self.end_names(owner), self.hub_names(owner)], object)
         return np.choose(port, names).tolist(), np.choose(1 - port, names).tolist()
 
 
 class Lattice:
-    """Domains in which every device has the same links to its neighbours: a full mesh or a torus.
+    """A tier of full meshes or tori, in which every device has the same links to its neighbours.
 
-    Routes are found from one device, and moved to the others.
+    Routes are found from one device, and shifted to the others.
     """
 
     name = "scale_up"
@@ -67,7 +84,7 @@ class Lattice:
     def __init__(self, fabric: Fabric, shape: tuple[int, ...], steps: Ints, link_bandwidth: float) -> None:
         self.fabric, self._shape, self._size = fabric, shape, math.prod(shape)
         devices = np.arange(self._size)
-        self._places = np.unravel_index(devices, shape, order="F")
+        self._coordinates = np.unravel_index(devices, shape, order="F")
         # On a side of 2, both directions lead to one neighbour.
         self._steps, parallel = np.unique(self._index(steps.T), return_counts=True)
         self._bandwidth = link_bandwidth * parallel
@@ -76,16 +93,20 @@ class Lattice:
 
     @property
     def ports(self) -> int:
+        """The number of neighbours of a device."""
         return len(self._steps)
 
     def neighbours(self, ranks: Ints) -> Ints:
+        """The rank behind each port, [rank, port]."""
         return self._moved(ranks[:, None], self._steps)
 
     def displacement(self, source: Ints, target: Ints) -> Ints:
+        """Each target's offset from its source, as the device that lies so far from device 0."""
         source, target = source % self._size, target % self._size
-        return self._index([place[target] - place[source] for place in self._places])
+        return self._index([axis[target] - axis[source] for axis in self._coordinates])
 
     def route(self, source: Ints, target: Ints) -> Hops:
+        """The links that each pair's bytes cross, split evenly over all shortest paths."""
         offsets, offset = np.unique(self.displacement(source, target), return_inverse=True)
         firsts, hops = self._from_origin(tuple(offsets.tolist()))
         check_hops(int(np.diff(firsts)[offset].sum()))
@@ -93,9 +114,11 @@ class Lattice:
         return Hops(pair, self._moved(source[pair], hops.owner[row]), hops.port[row], hops.share[row])
 
     def bandwidth(self, owner: Ints, port: Ints) -> Floats:
+        """The bytes/s of each link; parallel links to one neighbour count as one."""
         return np.asarray(self._bandwidth[port], dtype=np.float64)
 
     def ends(self, owner: Ints, port: Ints) -> tuple[list[str], list[str]]:
+        """The names of each link's source and target."""
         return rank_names(owner), rank_names(self._moved(owner, self._steps[port]))
 
     def _route_from_origin(self, offsets: tuple[int, ...]) -> tuple[Ints, Hops]:
@@ -107,25 +130,28 @@ class Lattice:
         firsts = np.searchsorted(pair[order], np.arange(len(offsets) + 1))
         return firsts, Hops(pair[order], starts, ports, share[order])
 
-    def _index(self, place: Any) -> Ints:
-        return np.asarray(np.ravel_multi_index(tuple(place), self._shape, mode="wrap", order="F"))
+    def _index(self, coordinates: Any) -> Ints:
+        return np.asarray(np.ravel_multi_index(tuple(coordinates), self._shape, mode="wrap", order="F"))
 
     def _moved(self, ranks: Ints, offsets: Ints) -> Ints:
         within = ranks % self._size
-        return ranks - within + self._index([place[within] + place[offsets] for place in self._places])
+        return ranks - within + self._index([axis[within] + axis[offsets] for axis in self._coordinates])
 
 
 def mesh(fabric: Fabric, size: int) -> Lattice:
+    """Full meshes of `size` devices, with a device's bandwidth split evenly over its peers."""
     return Lattice(fabric, (size,), np.arange(1, size)[:, None], fabric.bandwidth / (size - 1))
 
 
 def torus(fabric: Fabric, shape: tuple[int, ...], ports: int) -> Lattice:
+    """Tori with these sides, with a device's bandwidth split evenly over `ports` links."""
     sides = tuple(side for side in shape if side > 1)
     axes = np.eye(len(sides), dtype=np.int64)
     return Lattice(fabric, sides, np.concatenate([axes, -axes]), fabric.bandwidth / ports)
 
 
 def squarest(size: int, dimensions: int) -> tuple[int, ...]:
+    """The sides, as nearly equal as they can be, that multiply to `size`."""
     if dimensions == 1:
         return (size,)
     shapes = ((side, *squarest(size // side, dimensions - 1)) for side in divisors(size))
@@ -133,11 +159,15 @@ def squarest(size: int, dimensions: int) -> tuple[int, ...]:
 
 
 def rank_names(ranks: Ints) -> list[str]:
+    """The ranks as text."""
     return list(map(str, ranks.tolist()))
 
 
 class AnyGraph:
-    """A graph with no symmetry. Owners are nodes' numbers, devices first; a port is the neighbour's."""
+    """A tier that is any graph, with no symmetry.
+
+    An owner is a node's number, devices first; a port is the number of the neighbour.
+    """
 
     name = "graph"
 
@@ -155,23 +185,26 @@ class AnyGraph:
         self._crossings = lru_cache(maxsize=2)(self._find_crossings)
 
     def route(self, source: Ints, target: Ints) -> Hops:
+        """The links that each pair's bytes cross, split evenly over all shortest paths."""
         pair, edge, share = self._crossings(source.tobytes(), target.tobytes())
         return Hops(pair, self._paths.tail[edge], self._paths.head[edge], share)
 
     def latency(self, source: Ints, target: Ints) -> float:
-        """Of the pair that is furthest apart."""
+        """The seconds of latency of the pair that is furthest apart."""
         pair, edge, share = self._crossings(source.tobytes(), target.tobytes())
         return float(np.bincount(pair, share * self._latency[edge]).max(initial=0.0))
 
     def bandwidth(self, owner: Ints, port: Ints) -> Floats:
+        """The bytes/s of each link."""
         return np.asarray(self._bandwidth[self._paths.edge(owner, port)], np.float64)
 
     def ends(self, owner: Ints, port: Ints) -> tuple[list[str], list[str]]:
+        """The names of each link's source and target."""
         names = np.array(list(map(str, self._names)), object)
         return names[owner].tolist(), names[port].tolist()
 
     def domains(self, devices: int) -> Ints:
-        """Devices whose fastest link leads to the same switch count as one node."""
+        """A label for each device's node, [rank]: those whose fastest link leads to one switch share it."""
 
         def home(rank: int) -> int:
             links = self._graph.adj[rank]

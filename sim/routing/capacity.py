@@ -12,7 +12,7 @@ _TAIL = np.array([math.erfc(z / math.sqrt(2)) / 2 for z in _Z])
 
 
 def capacity(tokens: int, top_k: int, experts: int, factor: float) -> int:
-    """`tokens` are those of one sender in one micro-batch."""
+    """The most rows that a sender may give one expert. `tokens` are the sender's in one micro-batch."""
     return max(1, math.ceil(round(tokens * top_k / experts * factor, 9)))
 
 

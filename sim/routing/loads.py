@@ -15,23 +15,27 @@ from sim.spec.scenario import Scenario
 
 @dataclass(frozen=True)
 class LayerLoad:
-    """For one expert group. The first axis is the micro-batch; if it is shorter, it repeats."""
+    """The rows of one MoE layer in one expert group. A row is one token sent to one expert.
+
+    The first axis is the micro-batch; if it is shorter than the step, it repeats.
+    """
 
     layer: int
     offered: Floats  # [micro-batch, expert]
     kept: float  # of the offered rows, the share that is not dropped
     sent: Floats  # [micro-batch, sender or 1, slot]: rows from one sender, padding included
     rows: Floats  # [micro-batch, slot]: rows run
-    slots: placement.Slots | None  # the expert in each slot, unless they are in order
+    slots: Ints | None  # the expert in each slot, unless they are in order
 
 
 def groups_differ(scenario: Scenario) -> bool:
     """Whether each expert group has loads of its own."""
-    routing = scenario.routing
-    return scenario.model.moe is not None and routing.load not in ("balanced", "trace") and not routing.pad
+    return scenario.model.moe is not None and scenario.routing.is_random and not scenario.routing.pad
 
 
 class Loads:
+    """The expert loads of one step, drawn at random or replayed from step `step` of a trace."""
+
     def __init__(self, scenario: Scenario, step: int = 0) -> None:
         assert scenario.model.moe
         self.scenario, self.moe, self.routing = scenario, scenario.model.moe, scenario.routing
@@ -39,7 +43,6 @@ class Loads:
         self.senders = scenario.layout.ep * scenario.layout.etp
         self.tokens = scenario.local_tokens
         self._batches = scenario.micro_batches
-        self._is_random = self.routing.load not in ("balanced", "trace")
         self._last_layer = scenario.model.moe_layers[-1]
         self._sharers = scenario.layout.tp * scenario.layout.cp  # ranks that split the same sequences
         each = scenario.training.micro_batch
@@ -56,6 +59,7 @@ class Loads:
 
     @property
     def layers_differ(self) -> bool:
+        """Whether each MoE layer has loads of its own."""
         return self.routing.load != "balanced"
 
     @property
@@ -64,15 +68,16 @@ class Loads:
 
     @property
     def _keeps_groups_together(self) -> bool:
-        """A placement that scatters each group over all nodes gains nothing from the group limit."""
+        """Whether the placement keeps a router group's experts together, as the group limit needs to gain."""
         if plans_placement(self.scenario):
             return self._nodes > 1 and (self.moe.groups or 1) % self._nodes == 0
         return self.routing.placement != "round-robin"
 
     def of(self, layer: int, group: int = 0) -> LayerLoad:
+        """The loads of a layer in an expert group, after capacity and placement."""
         layer = min(layer, self._last_layer)  # an MTP layer takes the last one's loads
         slots, top_k = self._slots(layer), self.moe.top_k
-        if self._is_random:
+        if self.routing.is_random:
             offered = self._draw(layer, group)
             sent = offered[:, None] / self.senders
         else:
@@ -81,7 +86,7 @@ class Loads:
         rows, kept = offered, 1.0
         if factor := self.routing.capacity_factor:
             limit = capacity(self.tokens, top_k, self.moe.experts, factor)
-            if self._is_random:
+            if self.routing.is_random:
                 rows = kept_of_random_rows(offered, self.senders, self.tokens, limit, self._between_senders)
                 sent = rows[:, None] / self.senders
             sent = np.minimum(sent, limit)
@@ -96,8 +101,10 @@ class Loads:
         return LayerLoad(layer, offered, kept, sent, rows, slots)
 
     def reaching(self, load: LayerLoad, first_ranks: list[Ints]) -> list[Floats]:
-        """For each way of cutting the ranks into runs, [micro-batch, sender or 1, run]: a sender's tokens
-        that reach the run at least once."""
+        """A sender's tokens that reach each run of EP ranks at least once, [micro-batch, sender or 1, run].
+
+        There is an array for each entry of `first_ranks`, which holds the first EP rank of each run.
+        """
         cuts = [firsts * self.scenario.local_experts for firsts in first_ranks]
         altered = self.routing.redundant_experts or load.kept < 1  # ids no longer say where a token goes
         if self.replay and not altered and (ids := self.replay.token_experts(load.layer)) is not None:
@@ -130,7 +137,7 @@ class Loads:
             return np.full((1, 1, moe.experts), 1 / moe.experts)
         return synthetic.popularity(self.routing, moe.experts, moe.top_k, self.scenario.seed, layer)
 
-    def _place_experts(self, layer: int) -> placement.Slots | None:
+    def _place_experts(self, layer: int) -> Ints | None:
         ep, experts = self.scenario.layout.ep, self.moe.experts
         if not plans_placement(self.scenario):
             return placement.round_robin(experts, ep) if self.routing.placement == "round-robin" else None

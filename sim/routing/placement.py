@@ -6,18 +6,21 @@
 import heapq
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sim.spec.arrays import Floats
-
-Slots = NDArray[np.int64]
+from sim.spec.arrays import Floats, Ints
 
 
-def round_robin(experts: int, ranks: int) -> Slots:
+def round_robin(experts: int, ranks: int) -> Ints:
+    """The expert in each slot, [slot], when expert e goes to EP rank e % ranks."""
     return np.arange(experts).reshape(-1, ranks).T.ravel()
 
 
-def balanced(loads: Floats, slots: int, ranks: int, groups: int = 1, nodes: int = 1) -> Slots:
+def balanced(loads: Floats, slots: int, ranks: int, groups: int = 1, nodes: int = 1) -> Ints:
+    """The expert in each slot, [slot], chosen to even out `loads`, [expert], over the EP ranks.
+
+    Spare slots hold copies of hot experts. Each of the router's `groups` stays within one of the `nodes`, if
+    both groups and ranks divide by the nodes.
+    """
     if groups % nodes or ranks % nodes:
         groups = nodes = 1
     members = np.arange(len(loads)).reshape(groups, -1)
@@ -29,8 +32,8 @@ def balanced(loads: Floats, slots: int, ranks: int, groups: int = 1, nodes: int 
     return np.concatenate(placed)
 
 
-def _pack(weights: Floats, bins: int) -> Slots:
-    """[bin, place]: heaviest first, each into the lightest bin that has room."""
+def _pack(weights: Floats, bins: int) -> Ints:
+    """The items in each bin, [bin, item]: heaviest first, each into the lightest bin that has room."""
     room = len(weights) // bins
     if room == 1:
         return np.arange(bins)[:, None]
@@ -44,8 +47,8 @@ def _pack(weights: Floats, bins: int) -> Slots:
     return np.array(contents)
 
 
-def _replicate(loads: Floats, slots: int) -> Slots:
-    """Each spare slot goes to the expert with the highest load for each copy."""
+def _replicate(loads: Floats, slots: int) -> Ints:
+    """The expert in each slot. Each spare one goes to the expert with the highest load for each copy."""
     experts, copies = list(range(len(loads))), np.ones(len(loads))
     while len(experts) < slots:
         experts.append(int((loads / copies).argmax()))

@@ -7,23 +7,20 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.spec.arrays import Floats
-
-Starts = NDArray[np.int64]  # the first slot of each part
+from sim.spec.arrays import Floats, Ints
 
 
-def expected_hits(
-    chosen: Floats, cuts: list[Starts], top_k: int, groups: int, top_groups: int
-) -> list[Floats]:
+def expected_hits(chosen: Floats, cuts: list[Ints], top_k: int, groups: int, top_groups: int) -> list[Floats]:
     """For each cut, [micro-batch, part]: the chance that a token chooses any slot of a part.
 
+    `chosen`, [micro-batch, slot], is the chance for each slot, and a cut is the first slot of each part.
     Independent choices would miss a part with the product of the misses. A token's choices are distinct and
     group-limited, so that product is raised to the power that makes the even case exact.
     """
     slots = chosen.shape[1]
     log_miss = np.log1p(-np.minimum(chosen, 1 - 1e-7))
 
-    def for_cut(starts: Starts) -> Floats:
+    def for_cut(starts: Ints) -> Floats:
         sizes = [stop - start for start, stop in pairwise([*starts.tolist(), slots])]
         powers = np.array([_miss_power(slots, top_k, size, groups, top_groups) for size in sizes])
         hits: Floats = np.minimum(
@@ -36,14 +33,17 @@ def expected_hits(
     return [for_cut(starts) for starts in cuts]
 
 
-def _sums(values: Floats, starts: Starts, sizes: list[int]) -> Floats:
+def _sums(values: Floats, starts: Ints, sizes: list[int]) -> Floats:
     if min(sizes) < max(sizes):
         return np.add.reduceat(values, starts, axis=1)
     return (values.reshape(-1, sizes[0]) @ np.ones(sizes[0])).reshape(len(values), -1)
 
 
-def counted_hits(token_experts: NDArray[np.integer], slot_of: NDArray[np.int64], starts: Starts) -> Floats:
-    """[..., part] from [..., token, k]: the share of tokens that choose any slot of a part."""
+def counted_hits(token_experts: NDArray[np.integer], slot_of: Ints, starts: Ints) -> Floats:
+    """The share of tokens that choose any slot of a part, [..., part], from their experts, [..., token, k].
+
+    `slot_of` is each expert's slot, and `starts` the first slot of each part.
+    """
     part_of = np.searchsorted(starts, slot_of, side="right") - 1
     reached = np.zeros((*token_experts.shape[:-1], len(starts)), dtype=bool)
     np.put_along_axis(reached, part_of[token_experts], True, axis=-1)

@@ -14,11 +14,15 @@ from sim.spec.trace import Trace
 
 
 def plans_placement(scenario: Scenario) -> bool:
+    """Whether experts are placed by their expected load, as EPLB does."""
     return scenario.routing.placement == "balanced" or scenario.routing.redundant_experts > 0
 
 
 def replayed_steps(scenario: Scenario) -> list[int]:
-    """Indices into the trace. A planned placement needs an earlier step to learn from."""
+    """The indices of the trace's steps to simulate; [0] without a trace.
+
+    By default a planned placement skips the first, since it needs an earlier step to learn from.
+    """
     trace, wanted = scenario.inputs.trace, scenario.routing.trace_steps
     if trace is None:
         return [0]
@@ -33,12 +37,14 @@ def replayed_steps(scenario: Scenario) -> list[int]:
 
 @dataclass(frozen=True)
 class Replay:
+    """One step of a trace, fitted to a scenario's layers, micro-batches and senders."""
+
     scenario: Scenario
     trace: Trace
     step: int
 
     def shares(self, layer: int) -> Floats:
-        """[micro-batch or 1, sender or 1, expert], summing to 1 over experts."""
+        """Each expert's share of a sender's rows, [micro-batch or 1, sender or 1, expert]."""
         recorded = self.trace.counts[self.step, :, self._recorded(layer)]
         counts = self.for_scenario(recorded.astype(np.float64))
         # A sender or micro-batch that recorded nothing routes as the rest of the layer does.
@@ -48,20 +54,21 @@ class Replay:
         return shares
 
     def token_experts(self, layer: int) -> NDArray[np.integer] | None:
-        """[micro-batch or 1, recorded sender, token, k]."""
+        """Each token's experts, [micro-batch or 1, recorded sender, token, k]; None if not recorded."""
         ids = self.trace.token_experts
         return None if ids is None else ids[self.step, : self.scenario.micro_batches, self._recorded(layer)]
 
     def for_scenario(self, recorded: Floats) -> Floats:
-        """A [micro-batch, sender, ...] mean of the trace's, as the scenario's senders see it."""
+        """Recorded values, [micro-batch, sender, ...], fitted to the scenario's batches and senders."""
         return _resampled(self._in_order(recorded), self._senders if recorded.shape[1] > 1 else 1)
 
     def history(self, layer: int) -> Floats:
-        """[expert]: what a planner knows, which is the earlier steps or, for the first, that step."""
+        """The shares to plan a placement on, [expert]: the earlier steps' mean, or the first step's own."""
         known: Floats = self.trace.shares_so_far[max(self.step - 1, 0), self._recorded(layer)]
         return known
 
     def notes(self) -> list[str]:
+        """Sentences for the result's assumptions, on how the trace was fitted to the scenario."""
         _, batches, layers, senders, _ = self.trace.counts.shape
         wanted_layers, wanted_batches = len(self.scenario.model.moe_layers), self.scenario.micro_batches
         notes = list(self.trace.notes)
@@ -91,7 +98,7 @@ class Replay:
         return bisect_left(self._moe_layers, layer) % len(self.trace.layers)
 
     def _in_order(self, recorded: Floats) -> Floats:
-        """Micro-batches that repeat a whole number of times are held once."""
+        """Recorded micro-batches in the step's order; held once if they repeat a whole number of times."""
         batches = self.scenario.micro_batches
         return recorded[np.arange(batches) % len(recorded)] if batches % len(recorded) else recorded
 

@@ -1,7 +1,7 @@
 """Random expert loads.
 
-Popularity is seeded by layer, drift by position in the global batch and only the sampling noise by group,
-so that two layouts are compared on the same luck.
+Popularity is seeded by layer, drift by the index in the global batch and only the sampling noise by
+group, so that two layouts are compared on the same random draws.
 """
 
 import math
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sim.spec.arrays import Floats, Ints
 from sim.spec.routing import Routing
 
-# Positions in the global batch with a drift of their own; a prime, so that strides do not repeat.
+# Sequences of the global batch with a drift of their own; a prime, so that strides do not repeat.
 DRIFT_PERIOD = 251
 # `typical`: the coefficient of variation of one sequence's loads, reached from this many experts up.
 SEQUENCE_VARIATION = 1.6
@@ -23,11 +23,12 @@ _POPULARITY, _DRIFT, _NOISE = range(3)
 
 
 def generator(seed: int, *keys: int) -> np.random.Generator:
+    """A random generator with a stream of its own for this seed and these keys."""
     return np.random.Generator(np.random.SFC64([seed, *keys]))
 
 
 def popularity(routing: Routing, experts: int, top_k: int, seed: int, layer: int) -> Floats:
-    """[1, expert]: each expert's lasting share of the assignments."""
+    """Each expert's lasting share of a layer's rows, [1, expert]."""
     weights = np.ones(experts)
     if routing.load == "zipf":
         ranked = np.arange(1.0, experts + 1) ** -(routing.exponent or 0)
@@ -38,7 +39,10 @@ def popularity(routing: Routing, experts: int, top_k: int, seed: int, layer: int
 
 
 def typical_variation(experts: int, sequences: float) -> float:
-    """A balancing loss evens out the whole batch, but each sequence still has its favourites."""
+    """The coefficient of variation of `typical` expert loads over this many sequences.
+
+    A balancing loss evens out the whole batch, but each sequence still has its favourites.
+    """
     return SEQUENCE_VARIATION * min(1.0, experts / SPECIALISED_EXPERTS) / math.sqrt(sequences)
 
 
@@ -50,16 +54,19 @@ def drift_of(routing: Routing, experts: int, sequences: float) -> float:
 
 
 class Drift:
-    """All layers draw on one table of factors, and each reads it in an order of its own."""
+    """Lognormal factors on the experts' popularity, which change along the global batch.
+
+    All layers draw on one table of factors, and each reads it in an order of its own.
+    """
 
     def __init__(self, deviation: float, experts: int, seed: int) -> None:
         self._factors = np.exp(deviation * generator(seed, _DRIFT).standard_normal((DRIFT_PERIOD, experts)))
         self._order = cache(partial(_reading_order, experts, seed))
 
-    def applied(self, shares: Floats, positions: Ints, top_k: int, layer: int) -> Floats:
-        """[position in the global batch, expert]."""
+    def applied(self, shares: Floats, sequences: Ints, top_k: int, layer: int) -> Floats:
+        """`shares` after drift, [sequence, expert], at these indices of sequences in the global batch."""
         rows, columns = self._order(layer)
-        factors = self._factors[rows[positions % DRIFT_PERIOD]].take(columns, axis=1)
+        factors = self._factors[rows[sequences % DRIFT_PERIOD]].take(columns, axis=1)
         return capped_shares(shares * factors, 1 / top_k)
 
 
@@ -69,7 +76,7 @@ def _reading_order(experts: int, seed: int, layer: int) -> tuple[Ints, Ints]:
 
 
 def capped_shares(weights: Floats, cap: float) -> Floats:
-    """Rows that sum to 1 with no entry above `cap`: a token's experts are distinct."""
+    """Weights scaled to sum to 1 on the last axis, none above `cap`, as a token's experts are distinct."""
     shares = weights + 1e-30
     shares /= shares.sum(axis=-1, keepdims=True)
     while shares.max() > cap * (1 + 1e-12):
@@ -83,7 +90,7 @@ def capped_shares(weights: Floats, cap: float) -> Floats:
 def sample_rows(
     shares: Floats, tokens: int, top_k: int, batches: int, seed: int, layer: int, group: int
 ) -> Floats:
-    """[micro-batch, expert]: whole rows that sum to tokens x top_k in every micro-batch."""
+    """Random whole rows, [micro-batch, expert], that sum to tokens x top_k in every micro-batch."""
     draw = generator(seed, _NOISE, layer, group)
     experts, total = shares.shape[1], tokens * top_k
     expected = (shares * total).astype(np.float32)

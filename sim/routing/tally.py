@@ -12,7 +12,7 @@ SAMPLED_ROWS = 4096  # for each layer
 
 @dataclass
 class Tally:
-    """Sums are over the cluster's expert groups, layers and micro-batches."""
+    """Running totals of expert loads, over the cluster's expert groups, layers and micro-batches."""
 
     assignments: float = 0.0
     kept: float = 0.0
@@ -25,7 +25,7 @@ class Tally:
     samples: dict[int, Floats] = field(default_factory=dict)  # rows an expert, by layer
 
     def add(self, layer: int, load: LayerLoad, batches: float) -> None:
-        """`batches`: how many micro-batches of how many groups this load stands for."""
+        """Count a layer's load, which stands for `batches` micro-batches over all expert groups."""
         offered, rows = load.offered, load.rows
         assignments = float(offered[0].sum())
         self.assignments += batches * assignments
@@ -43,9 +43,11 @@ class Tally:
 
     @property
     def sample(self) -> Floats:
+        """A flat sample of the rows that an expert runs, from every layer."""
         return np.concatenate(list(self.samples.values()))
 
     def summary(self) -> dict[str, float]:
+        """The figures of `result.routing`: skew, drops, padding and rows for each expert."""
         return {
             "max_over_mean": self.skew_sum / self.batches,
             "dropped_share": max(0.0, 1 - self.kept / self.assignments),

@@ -106,10 +106,10 @@ def _signatures(scenario: Scenario, network: Network, ranks: Ints, own_ports: bo
 
 
 def _check_size(scenario: Scenario, classes: int) -> None:
-    if (cohorts := classes * scenario.layout.pp) > limits.COHORTS:
+    if (cohorts := classes * scenario.layout.pp) > limits.RANK_GROUPS:
         raise ScenarioError(
             f"cluster.devices: {cohorts:,} groups of ranks would each be simulated, past the limit of "
-            f"{limits.COHORTS:,}; use routing.load: balanced or a trace, or fewer devices"
+            f"{limits.RANK_GROUPS:,}; use routing.load: balanced or a trace, or fewer devices"
         )
     if (passes := classes * scenario.micro_batches * scenario.model.layers) > limits.LAYER_PASSES:
         raise ScenarioError(

@@ -16,7 +16,7 @@ GENERIC_FABRICS = {
 
 
 class SlowLink(Section):
-    """A rank's port on one fabric, or the link between two nodes of the graph; both directions."""
+    """A slow or dead link, in both directions: a rank's port on one fabric, or one between two named ends."""
 
     rank: CountOrZero | None = None
     fabric: Annotated[Literal["scale_up", "scale_out"], AnyCase] = "scale_out"
@@ -32,6 +32,8 @@ class SlowLink(Section):
 
 
 class Cluster(Section):
+    """The devices of a job, the network between them, and any that are slow."""
+
     name: str | None = None
     device: Device
     devices: Annotated[Count, Field(le=limits.DEVICES)]
@@ -45,16 +47,17 @@ class Cluster(Section):
 
     @property
     def least_slowdown(self) -> float:
-        """Below 1 if slow_devices makes some device faster."""
+        """The least factor on any device's kernel times: 1, or less if `slow_devices` makes one faster."""
         return min([1.0, *self.slow_devices.values()])
 
     @property
     def node_devices(self) -> int:
-        """In one server. A scale-up domain of more than 16 is taken for a rack of four-device servers."""
+        """The devices in one server. A scale-up domain of over 16 is taken for a rack of 4-device servers."""
         return self.devices_per_node or (self.scale_up.size if self.scale_up.size <= 16 else 4)
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """The keys, with each fabric completed from the device's own and then from the generic one."""
         if "graph" in data and "slurm" in data:
             raise ValueError("give either 'graph' or 'slurm'; set the other to null")
         if str(data.get("graph")).lower().endswith(".conf"):

@@ -11,10 +11,12 @@ Extra = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class Curves(Section):
+    """The constants that set how near a device's kernels come to its roofline."""
+
     sustained_peak: Share = Field(default=0.78, description="The share of the matrix peak that power allows")
     sustained_peak_fp8: Share = Field(default=0.7, description="The same in fp8")
     sustained_bandwidth: Share = Field(
-        default=0.88, description="The share of the bandwidth that a stream reaches"
+        default=0.88, description="The share of the bandwidth that a streaming kernel reaches"
     )
     knee: Annotated[float, Field(ge=1, le=16)] = Field(
         default=3.0,

@@ -13,6 +13,8 @@ FanOut = Annotated[Count, Field(le=limits.FAN_OUT)]
 
 
 class Fabric(Section):
+    """What the scale-up and scale-out networks have in common: link rate, latency and efficiency."""
+
     bandwidth: Bandwidth = Field(description="For each device and direction")
     latency: Time = Field(description="Of one step of a collective")
     efficiency: Share = Field(0.8, description="The share of the bandwidth that large messages reach")
@@ -26,6 +28,8 @@ class Fabric(Section):
 
 
 class ScaleUp(Fabric):
+    """The fast network, such as NVLink, within each domain of `size` devices."""
+
     size: Annotated[Count, Field(le=limits.DEVICES)]
     kind: Annotated[Literal["switch", "mesh", "torus"], AnyCase] = "switch"
     shape: tuple[Count, ...] | None = Field(None, description="A torus's sides; default: the squarest in 3D")
@@ -34,6 +38,7 @@ class ScaleUp(Fabric):
     pair_rate: Share = Field(1.0, description="The rate of a collective of two over a large one's")
 
     def reached(self, pattern: str, members: int) -> float:
+        """The share of the bandwidth reached, which is lower for small groups and for an All-to-All."""
         share = super().reached(pattern, members)
         if pattern in ("send", "neighbours", "deepep"):
             return share
@@ -42,6 +47,8 @@ class ScaleUp(Fabric):
 
 
 class ScaleOut(Fabric):
+    """The network between scale-up domains: a NIC for each device, under leaves, pods and a spine."""
+
     kind: Annotated[Literal["rail", "fat-tree"], AnyCase] = "rail"
     nodes_per_leaf: FanOut | tuple[FanOut, ...] = Field(32, description="One count, or one for each leaf")
     oversubscription: Annotated[float, Field(ge=1, le=1e6)] = 1.0
@@ -50,10 +57,13 @@ class ScaleOut(Fabric):
 
     @property
     def is_oversubscribed(self) -> bool:
+        """Whether the uplinks of leaves or pods carry less than the links below them."""
         return self.oversubscription * self.pod_oversubscription > 1
 
 
 class Peaks(Section):
+    """A device's dense matrix peak in each number format."""
+
     bf16: FlopRate
     fp16: FlopRate | None = None
     fp8: FlopRate | None = None
@@ -61,6 +71,7 @@ class Peaks(Section):
     fp32: FlopRate | None = None
 
     def of(self, dtype: str) -> float | None:
+        """The FLOP/s in this format, or None if the device lacks it. fp16 defaults to bf16's."""
         return (self.fp16 or self.bf16) if dtype == "fp16" else getattr(self, dtype)
 
 
@@ -85,6 +96,8 @@ class Provenance(Section):
 
 
 class Device(Section):
+    """One accelerator: its peaks, memory, efficiency curves and usual networks."""
+
     name: str = "custom"
     flops: Peaks
     memory: Size
@@ -101,8 +114,10 @@ class Device(Section):
     provenance: Provenance = Field(default_factory=Provenance)
 
     def peak(self, dtype: str) -> float:
+        """The matrix FLOP/s in this format, or in bf16 if the device lacks it."""
         return self.flops.of(dtype) or self.flops.bf16
 
     @property
     def vector_peak(self) -> float:
+        """The FLOP/s of the vector units."""
         return self.vector_flops or self.flops.bf16 / 16

@@ -15,9 +15,11 @@ FOLDERS = {
 
 
 def names(kind: str) -> list[str]:
+    """The sorted names of the presets of a kind, which is a key of FOLDERS."""
     return sorted(path.stem for path in FOLDERS[kind].glob("*.yaml"))
 
 
 def find(kind: str, name: str) -> Path | None:
+    """The file of the preset with this kind and name, or None."""
     path = FOLDERS[kind] / f"{name.strip().lower()}.yaml"
     return path if len(name) < 100 and path.parent == FOLDERS[kind] and path.is_file() else None

@@ -1,4 +1,4 @@
-"""Names, paths, `base:` and overrides, folded into one plain document."""
+"""Names, paths, `base:` and overrides, merged into one plain document."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -19,6 +19,8 @@ PATH_KEYS = ("trace", "graph", "schedule_file", "slurm")
 
 @dataclass(frozen=True)
 class Resolver:
+    """The reader of layered documents, which opens the presets and files that they name."""
+
     read: Callable[[str, Path], Document]  # (kind of section, file) -> its mapping
 
     def lay_over(
@@ -27,43 +29,47 @@ class Resolver:
         layer: object,
         folder: Path,
         kind: str = "scenario",
-        chain: tuple[Path, ...] = (),
+        opened: tuple[Path, ...] = (),
     ) -> Document:
-        """`layer` over `under`. A name, a path or a `base` starts afresh."""
+        """The document `under` with `layer` laid over it. A name, a path or a `base` starts afresh.
+
+        Paths are relative to `folder`. `opened` holds the files that led here, so that a loop is found.
+        """
         if isinstance(layer, str | Path):
-            return self._open(str(layer), folder, kind, chain)
+            return self._open(str(layer), folder, kind, opened)
         if not isinstance(layer, Mapping):
             raise ScenarioError(f"{kind}: expected a preset's name, a path or a mapping, not {layer!r}")
         layer = _tidy(layer, folder)
         if (base := layer.pop("base", None)) is not None:
-            under = self.lay_over({}, base, folder, kind, chain)
+            under = self.lay_over({}, base, folder, kind, opened)
         merged = dict(under)
         for key, value in layer.items():
             if key in _NAMED.get(kind, ()) and value is not None:
-                merged[key] = self.lay_over(under.get(key) or {}, value, folder, key, chain)
+                merged[key] = self.lay_over(under.get(key) or {}, value, folder, key, opened)
             elif key == "routing" and isinstance(value, dict):
                 merged[key] = _merge_routing(under.get(key), value)
             else:
                 merged[key] = merge(under.get(key), value)
         return merged
 
-    def _open(self, name: str, folder: Path, kind: str, chain: tuple[Path, ...]) -> Document:
-        path = _locate(name, folder, kind, chain)
-        if path in chain or len(chain) > limits.NESTING:
-            loop = " -> ".join(step.name for step in (*chain, path))
-            raise ScenarioError(f"{chain[-1]}: base: the files name each other in a loop: {loop}")
-        document = self.lay_over({}, self.read(kind, path), path.parent, kind, (*chain, path))
+    def _open(self, name: str, folder: Path, kind: str, opened: tuple[Path, ...]) -> Document:
+        path = _locate(name, folder, kind, opened)
+        if path in opened or len(opened) > limits.NESTING:
+            loop = " -> ".join(step.name for step in (*opened, path))
+            raise ScenarioError(f"{opened[-1]}: base: the files name each other in a loop: {loop}")
+        document = self.lay_over({}, self.read(kind, path), path.parent, kind, (*opened, path))
         return {"name": path.stem} | document
 
 
 def merge(under: object, over: object) -> Any:
+    """`over` laid over `under`: mappings merge key by key, and any other value replaces the old."""
     if not (isinstance(under, dict) and isinstance(over, dict)):
         return over
     return under | {key: merge(under.get(key), value) for key, value in over.items()}
 
 
 def _merge_routing(under: object, over: Document) -> Document:
-    """A trace implies its load, and a new load drops the keys of the old one."""
+    """The merged `routing` section. A trace implies its load, and a new load drops the old one's keys."""
     if over.get("trace") is not None:
         over = {"load": "trace"} | over
     kept = dict(under) if isinstance(under, dict) else {}
@@ -75,10 +81,10 @@ def _merge_routing(under: object, over: Document) -> Document:
     return kept | over
 
 
-def _locate(name: str, folder: Path, kind: str, chain: tuple[Path, ...]) -> Path:
+def _locate(name: str, folder: Path, kind: str, opened: tuple[Path, ...]) -> Path:
     preset = presets.find(kind, name)
     path = _absolute(name, folder)
-    if os.path.isfile(path) and not (preset and path in chain):  # noqa: PTH113 (Path raises on long names)
+    if os.path.isfile(path) and not (preset and path in opened):  # noqa: PTH113 (Path raises on long names)
         return path
     if kind == "model" and os.path.isfile(path / "config.json"):  # noqa: PTH113
         return path / "config.json"
@@ -96,7 +102,7 @@ def _absolute(name: str, folder: Path) -> Path:
 
 
 def _tidy(mapping: Mapping[Any, Any], folder: Path, depth: int = 0) -> Document:
-    """Lower-case keys, dotted keys nested, and paths made absolute."""
+    """A mapping with lower-case keys, dotted keys nested, and paths made absolute."""
     if depth > limits.NESTING:
         raise ScenarioError(f"nested deeper than the limit of {limits.NESTING}")
     tidy: Document = {}
@@ -115,7 +121,7 @@ def _tidy(mapping: Mapping[Any, Any], folder: Path, depth: int = 0) -> Document:
 
 
 def _joined(earlier: object, later: object) -> object:
-    """Two entries of one mapping. A dotted key may reach into a section that was given by name."""
+    """Two entries of one mapping, merged. A dotted key may reach into a section that was given by name."""
     if not isinstance(later, dict) or not isinstance(earlier, dict | str):
         return later
     under = {"base": earlier} if isinstance(earlier, str) else earlier

@@ -19,6 +19,8 @@ LOAD_OF_KEY = {
 
 
 class Routing(Section):
+    """How tokens spread over the experts, and the remedies for skew: capacity and placement."""
+
     load: Annotated[Literal["balanced", "uniform", "typical", "zipf", "dirichlet", "trace"], AnyCase] = (
         "balanced"
     )
@@ -36,6 +38,11 @@ class Routing(Section):
     placement: Annotated[Literal["contiguous", "round-robin", "balanced"], AnyCase] = "contiguous"
     redundant_experts: Annotated[CountOrZero, Field(le=limits.EXPERTS)] = 0
 
+    @property
+    def is_random(self) -> bool:
+        """Whether loads are drawn at random, and not exactly balanced or replayed from a trace."""
+        return self.load not in ("balanced", "trace")
+
     @model_validator(mode="after")
     def _keys_suit_the_load(self) -> Self:
         for key, load in LOAD_OF_KEY.items():
@@ -44,7 +51,7 @@ class Routing(Section):
         needed = {"zipf": "exponent", "dirichlet": "concentration", "trace": "trace"}.get(self.load)
         if needed and getattr(self, needed) is None:
             raise ValueError(f"load: {self.load} needs routing.{needed}")
-        if self.drift and self.load in ("balanced", "trace"):
+        if self.drift and not self.is_random:
             raise ValueError(f"drift needs a random load such as uniform or zipf, not {self.load}")
         if self.redundant_experts and self.placement == "round-robin":
             raise ValueError("redundant experts are placed by load, not round-robin; set placement: balanced")

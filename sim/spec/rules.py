@@ -7,16 +7,18 @@ from sim.spec import limits
 from sim.spec.errors import ScenarioError, either
 from sim.spec.scenario import Scenario
 
-Faults = Iterator[tuple[str, str]]
+Violations = Iterator[tuple[str, str]]
 
 
 def check(scenario: Scenario) -> None:
+    """Raise a ScenarioError for the first rule that the scenario breaks."""
     for rule in (_model, _cluster, _attention, _experts, _grids, _batch, _stages, _schedule):
         for key, message in rule(scenario):
             raise ScenarioError(f"{key}: {message}")
 
 
 def divisors(number: int) -> list[int]:
+    """All divisors of a number, in rising order."""
     small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
     return sorted({*small, *(number // d for d in small)})
 
@@ -30,13 +32,13 @@ def _multiples(value: int, step: int) -> str:
     return either(near for near in (value // step * step, (value // step + 1) * step) if near)
 
 
-def _split(count: int, things: str, axis: str, degree: int) -> Faults:
+def _split(count: int, things: str, axis: str, degree: int) -> Violations:
     if count % degree:
         way_out = _nearest(degree, divisors(count))
         yield f"layout.{axis}", f"{count} {things} do not divide over {axis} = {degree}; try {way_out}"
 
 
-def _model(scenario: Scenario) -> Faults:
+def _model(scenario: Scenario) -> Violations:
     model, moe = scenario.model, scenario.model.moe
     if model.ffn_hidden is None and len(model.moe_layers) < model.layers:
         yield "model.ffn_hidden", "the model has dense layers, so it needs their FFN width"
@@ -67,7 +69,7 @@ def _model(scenario: Scenario) -> Faults:
             yield "model.moe.top_groups", f"{moe.top_groups} must be from {least} to {moe.groups}"
 
 
-def _cluster(scenario: Scenario) -> Faults:
+def _cluster(scenario: Scenario) -> Violations:
     cluster, precision = scenario.cluster, scenario.training.precision
     if cluster.device.flops.of(precision) is None:
         way_out = f"set cluster.device.flops.{precision} or train in bf16"
@@ -94,7 +96,7 @@ def _cluster(scenario: Scenario) -> Faults:
         yield "cluster.scale_out.pod_oversubscription", "needs leaves_per_pod"
 
 
-def _attention(scenario: Scenario) -> Faults:
+def _attention(scenario: Scenario) -> Violations:
     model, layout, seq_len = scenario.model, scenario.layout, scenario.training.seq_len
     yield from _split(model.heads, "heads", "tp", layout.tp)
     if not model.mla and layout.tp % model.kv_heads:
@@ -113,7 +115,7 @@ def _attention(scenario: Scenario) -> Faults:
         yield "layout.partition_activations", "shards the inputs that recompute: full keeps; set that too"
 
 
-def _experts(scenario: Scenario) -> Faults:
+def _experts(scenario: Scenario) -> Violations:
     moe, layout, routing = scenario.model.moe, scenario.layout, scenario.routing
     if moe is None:
         for axis in ("ep", "etp"):
@@ -133,7 +135,7 @@ def _experts(scenario: Scenario) -> Faults:
         yield "layout.sequence_parallel", f"a MoE model with tp = {layout.tp} needs it; set it to true"
 
 
-def _grids(scenario: Scenario) -> Faults:
+def _grids(scenario: Scenario) -> Violations:
     layout, devices = scenario.layout, scenario.cluster.devices
     grids = {
         "tp x cp x pp": (layout.tp, layout.cp, layout.pp),
@@ -153,7 +155,7 @@ def _grids(scenario: Scenario) -> Faults:
         yield "layout.order", f"{message}; put pp last, or make etp x ep equal tp x cp"
 
 
-def _batch(scenario: Scenario) -> Faults:
+def _batch(scenario: Scenario) -> Violations:
     training = scenario.training
     if training.global_batch % (step := training.micro_batch * scenario.dp):
         product = f"micro_batch x dp = {training.micro_batch} x {scenario.dp} = {step}"
@@ -172,7 +174,7 @@ def _batch(scenario: Scenario) -> Faults:
         yield "training.global_batch", f"{message}; use routing.load: balanced, or a smaller batch"
 
 
-def _stages(scenario: Scenario) -> Faults:
+def _stages(scenario: Scenario) -> Violations:
     layout, layers = scenario.layout, scenario.model.layers
     if layout.stage_layers is None:
         if layout.stages > layers + 2:
@@ -185,7 +187,7 @@ def _stages(scenario: Scenario) -> Faults:
         yield "layout.stage_layers", f"{message}; make them equal, or give null for an even split"
 
 
-def _schedule(scenario: Scenario) -> Faults:
+def _schedule(scenario: Scenario) -> Violations:
     layout, batches = scenario.layout, scenario.micro_batches
     name, pp = layout.schedule, layout.pp
     if (name == "custom") != (layout.schedule_file is not None):

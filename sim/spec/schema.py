@@ -9,6 +9,7 @@ _NAMED = {"model": "Model", "cluster": "Cluster", "software": "Software", "devic
 
 
 def file_schema() -> dict[str, Any]:
+    """The JSON Schema of a scenario file, in which every key is optional."""
     schema = Scenario.model_json_schema()
     sections = schema["$defs"]
     for section in (schema, *sections.values()):

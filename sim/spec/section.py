@@ -9,6 +9,8 @@ from sim.spec.errors import suggestion
 
 
 class Section(BaseModel):
+    """A frozen section of a scenario. It refuses unknown keys, and takes a null for the default."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )

@@ -12,17 +12,17 @@ Fusion = Literal[
     "norm", "activation", "rope", "softmax", "residual", "router", "permute", "cast", "loss",
     "accumulation", "optimizer",
 ]  # fmt: skip
-Drag = Annotated[float, Field(ge=0, le=0.9)]
+Contention = Annotated[float, Field(ge=0, le=0.9)]
 
 
 class Costs(Section):
-    """The constants of a profile. `exact: true` ignores them."""
+    """The fitted constants of a software profile. `exact: true` ignores them."""
 
     launch_time: Time = Field(description="Host time for one kernel")
     collective_launch_time: Time = Field(description="Host time for one collective")
     dispatch_launch_time: Time = Field(description="Host time for one dispatch or combine")
     expert_launch_time: Time = Field(description="Host time for each expert of a grouped GEMM")
-    sync_time: Time = Field(description="Host time after waiting for the device")
+    sync_time: Time = Field(description="Host time after a host synchronisation")
     action_time: Time = Field(description="Host time before each forward or backward pass")
     step_overhead: Time = Field(description="Host time in each step, for data and logging")
     gemm_efficiency: Factor = Field(description="Over the device's curve")
@@ -30,14 +30,18 @@ class Costs(Section):
     attention_efficiency: Factor = Field(description="Over the device's curve")
     elementwise_efficiency: Factor = Field(description="Over the device's curve")
     collective_efficiency: Factor = Field(description="Over the links' curve")
-    exchange_delay: Drag = Field(description="Added to an exchange by each second of compute beside it")
-    collective_compute_share: Drag = Field(description="Of the compute units, held by a collective")
-    dispatch_compute_share: Drag = Field(description="Of the compute units, held by DeepEP or HybridEP")
+    exchange_delay: Contention = Field(description="Added to a dispatch or combine per second overlapped")
+    collective_compute_share: Contention = Field(description="The share of the SMs that a collective holds")
+    dispatch_compute_share: Contention = Field(
+        description="The share of the SMs that DeepEP or HybridEP holds"
+    )
     runtime_memory: SizeOrZero = Field(description="Context, libraries and their workspaces")
     fragmentation: Annotated[float, Field(ge=0, le=1)] = Field(description="Reserved over allocated, less 1")
 
 
 class Software(Section):
+    """The training framework: what it fuses and overlaps, which kernels it uses, and what it costs."""
+
     name: str
     exact: bool = Field(description="Plain rooflines, stated link rates and a free host")
     attention: Annotated[Literal["flash", "naive"], AnyCase] = "flash"

@@ -11,7 +11,7 @@ from sim.spec.arrays import Floats
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """An axis that the file lacks has length 1. Dense layers are left out."""
+    """Each expert's recorded rows. An axis that the file lacks has length 1; dense layers are left out."""
 
     counts: NDArray[np.float32]  # [step, micro-batch, layer, sender, expert]
     steps: tuple[int, ...]  # the file's number for each step

@@ -18,6 +18,8 @@ _COUNT_SUFFIXES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
 
 @dataclass(frozen=True, eq=False)
 class Dimension:
+    """A kind of quantity, such as bandwidth, with the size of each of its units."""
+
     name: str
     units: dict[str, float]
     shown: tuple[str, ...]  # the units that values are written back in, largest first
@@ -25,6 +27,7 @@ class Dimension:
     ignore_case: bool = False
 
     def parse(self, value: object) -> float:
+        """The value of a text such as '400 Gb/s', in seconds, bytes, FLOPs and watts."""
         match = _NUMBER_AND_UNIT.fullmatch(str(value))
         if not match or not match[2]:
             raise ValueError(f"{value!r} needs a number and a unit of {self.name}, as in '{self.example}'")

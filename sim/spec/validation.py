@@ -11,6 +11,7 @@ _MOST_FAULTS = 3
 
 
 def validate(section: type[T], document: dict[str, Any]) -> T:
+    """The `section` built from a document, or one ScenarioError that names its first faults."""
     try:
         return section.model_validate(document)
     except ValidationError as error:
