@@ -10,7 +10,7 @@ import networkx as nx
 
 from sim.formats.plain_text import read_text
 from sim.spec import documents
-from sim.spec.errors import ScenarioError
+from sim.spec.errors import ScenarioError, located
 from sim.spec.section import Section
 from sim.spec.units import Bandwidth, Time
 from sim.spec.validation import validate
@@ -19,7 +19,7 @@ Attributes = dict[str, Any]
 Node = int | str
 _NODE_LINK, _MARKUP = (".json", ".yaml", ".yml"), (".graphml", ".xml", ".gml")
 # What networkx's parsers raise on a faulty file.
-_DAMAGE = (nx.NetworkXError, ParseError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_FAULTS = (nx.NetworkXError, ParseError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class _Link(Section):
@@ -28,7 +28,7 @@ class _Link(Section):
 
 
 @dataclass(frozen=True)
-class _Drawing:
+class _WrittenGraph:
     """A graph as its file has it."""
 
     nodes: dict[str, Attributes]
@@ -38,22 +38,23 @@ class _Drawing:
 
 
 def read_graph(path: Path) -> "nx.Graph[Node]":
-    """Devices are ints and switches strings. Edges have `bandwidth`, in each direction, and `latency`."""
+    """The network that a graph file describes. Devices are ints and switches strings.
+
+    Edges have `bandwidth`, in bytes/s for each direction, and `latency`, in seconds.
+    """
     suffix = path.suffix.lower()
     if suffix not in _NODE_LINK + _MARKUP:
         raise ScenarioError(f"{path}: save the graph as node-link .json or .yaml, as .graphml or as .gml")
     content = documents.read_mapping(path) if suffix in _NODE_LINK else read_text(path)
-    try:
+    with located(path):
         return _network(_node_link(content) if isinstance(content, dict) else _markup(content, suffix))
-    except ScenarioError as error:
-        raise ScenarioError(f"{path}: {error}") from None
 
 
 def _lower_keys(mapping: Mapping[Any, Any]) -> Attributes:
     return {str(key).strip().lower(): value for key, value in mapping.items()}
 
 
-def _node_link(written: Attributes) -> _Drawing:
+def _node_link(written: Attributes) -> _WrittenGraph:
     document = _lower_keys(written)
     edges, nodes = document.get("edges", document.get("links")), document.get("nodes") or []
     if not isinstance(edges, list) or not isinstance(nodes, list):
@@ -73,7 +74,7 @@ def _node_link(written: Attributes) -> _Drawing:
     named |= {name: {} for name in unlisted}
     graph = document.get("graph")
     defaults = document | (_lower_keys(graph) if isinstance(graph, dict) else {})
-    return _Drawing(named, links, defaults, document.get("directed") is True)
+    return _WrittenGraph(named, links, defaults, document.get("directed") is True)
 
 
 def _ends(edge: object, number: int) -> tuple[str, str, Attributes]:
@@ -83,19 +84,17 @@ def _ends(edge: object, number: int) -> tuple[str, str, Attributes]:
     return str(attributes["source"]), str(attributes["target"]), attributes
 
 
-def _markup(text: str, suffix: str) -> _Drawing:
+def _markup(text: str, suffix: str) -> _WrittenGraph:
     if "<!ENTITY" in text:
         raise ScenarioError("XML entities are not read; write their values out")
-    try:
+    with located(f"not valid {'GML' if suffix == '.gml' else 'GraphML'}", *_FAULTS):
         graph = nx.parse_gml(text, label="id") if suffix == ".gml" else nx.parse_graphml(text.lstrip())
-    except _DAMAGE as error:
-        raise ScenarioError(f"not valid {'GML' if suffix == '.gml' else 'GraphML'}: {error}") from None
     names = {
         node: str(data.get("label", node) if suffix == ".gml" else node) for node, data in graph.nodes.items()
     }
     if len(set(names.values())) < len(names):
         raise ScenarioError("two nodes have the same label; give each its own")
-    return _Drawing(
+    return _WrittenGraph(
         {names[node]: _lower_keys(data) for node, data in graph.nodes.items()},
         [(names[u], names[v], _lower_keys(data)) for u, v, data in graph.edges(data=True)],
         _lower_keys(graph.graph) | _lower_keys(graph.graph.get("edge_default", {})),
@@ -104,7 +103,10 @@ def _markup(text: str, suffix: str) -> _Drawing:
 
 
 def _identities(nodes: dict[str, Attributes]) -> dict[str, Node]:
-    """Where any node states a rank, names no longer stand for ranks."""
+    """The graph's node for each name: a rank, or a switch's name.
+
+    Where any node states a rank, names no longer stand for ranks.
+    """
     ranks = {name: str(data["rank"]) for name, data in nodes.items() if data.get("rank") is not None}
     devices: dict[int, str] = {}
     for name, rank in (ranks or {name: name for name in nodes if name.isdecimal()}).items():
@@ -119,12 +121,12 @@ def _identities(nodes: dict[str, Attributes]) -> dict[str, Node]:
     return {name: name for name in nodes} | {name: rank for rank, name in sorted(devices.items())}
 
 
-def _network(drawing: _Drawing) -> "nx.Graph[Node]":
-    identity = _identities(drawing.nodes)
-    graph: nx.Graph[Node] = nx.DiGraph() if drawing.directed else nx.Graph()
+def _network(written: _WrittenGraph) -> "nx.Graph[Node]":
+    identity = _identities(written.nodes)
+    graph: nx.Graph[Node] = nx.DiGraph() if written.directed else nx.Graph()
     graph.add_nodes_from(identity.values())
-    for source, target, attributes in drawing.edges:
-        link = _link(source, target, drawing.defaults | attributes)
+    for source, target, attributes in written.edges:
+        link = _link(source, target, written.defaults | attributes)
         ends = identity[source], identity[target]
         parallel = graph.get_edge_data(*ends, default={"bandwidth": 0.0, "latency": 0.0})
         bandwidth, latency = parallel["bandwidth"] + link.bandwidth, max(parallel["latency"], link.latency)
@@ -140,7 +142,5 @@ def _link(source: str, target: str, attributes: Attributes) -> _Link:
         raise ScenarioError(f"an edge joins '{source}' to itself; remove it")
     if attributes.get("bandwidth") is None:
         raise ScenarioError(f"edge {source} - {target}: give it, or the graph, a bandwidth such as 50 GB/s")
-    try:
+    with located(f"edge {source} - {target}"):
         return validate(_Link, {key: attributes.get(key) for key in _Link.model_fields})
-    except ScenarioError as error:
-        raise ScenarioError(f"edge {source} - {target}: {error}") from None

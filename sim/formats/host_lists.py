@@ -1,4 +1,4 @@
-"""Slurm's short form for many names."""
+"""Slurm's host lists, such as gpu[01-08]."""
 
 import itertools
 import math
@@ -25,7 +25,7 @@ def expand_hosts(text: str, most: int = MOST_NAMES) -> list[str]:
 
 
 def _ranges(text: str) -> list[tuple[range, int]]:
-    """Each with the width that its numbers are padded to."""
+    """The ranges inside one bracket, each with the width that its numbers are padded to."""
     ranges = []
     for span in text.split(","):
         first, _, last = span.partition("-")

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from sim.formats.huggingface_families import FAMILIES, SAME_AS, SIZE_KEYS, SYNONYMS, Family
 from sim.formats.layer_patterns import dense_layer_keys, window_section
 from sim.spec import limits
-from sim.spec.errors import ScenarioError
+from sim.spec.errors import ScenarioError, located
 from sim.spec.model import Mla
 from sim.spec.resolve import Document
 from sim.spec.units import Count, CountOrZero
@@ -72,14 +72,14 @@ class _Config(BaseModel):
 
 
 def is_config(document: Document) -> bool:
+    """Whether a mapping is a Hugging Face config, and not a `model` section."""
     return any(key in document for key in ("model_type", "architectures", "text_config", "num_hidden_layers"))
 
 
 def model_from_config(document: Document, path: Path) -> Document:
-    try:
+    """The `model` section for a config. `path` names the model and any error."""
+    with located(path):
         model = _model(_text_config(document))
-    except ScenarioError as error:
-        raise ScenarioError(f"{path}: {error}") from None
     name = path.parent.name if path.stem == "config" else path.stem
     # Only `gated` is true by default, so any other key that is false, zero or absent can be left out.
     return {"name": name} | {key: value for key, value in model.items() if value or key == "gated"}
@@ -94,7 +94,7 @@ def _text_config(document: Document) -> Document:
 
 
 def _family_name(written: Document) -> str:
-    """By model_type or, without one, by class name."""
+    """The config's key in FAMILIES, by model_type or, without one, by class name."""
     classes = re.findall(r"(\w+?)(?:For|LMHead)", str(written.get("architectures")))
     class_name = classes[0].lower() if classes else ""
     by_class = {name.replace("_", ""): name for name in FAMILIES}

@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Family:
+    """One model_type: the defaults of its config, and what its architecture implies."""
+
     sizes: tuple[int, int, int, int | None, int | None, int]  # defaults of SIZE_KEYS
     defaults: dict[str, Any] = field(default_factory=dict)  # of other config keys
     traits: dict[str, Any] = field(default_factory=dict)  # model keys that no config states

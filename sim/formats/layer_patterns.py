@@ -1,4 +1,4 @@
-"""A choice for each layer, as the shortest keys of a model."""
+"""Lists with a choice for each layer, turned into the shortest `model` keys that say the same."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,14 @@ from sim.spec.resolve import Document
 
 
 def dense_layer_keys(is_moe: Sequence[bool]) -> Document:
-    """Of `model.moe`. At least one layer has experts."""
+    """The keys of `model.moe` that name the dense layers. At least one layer must have experts."""
     leading = is_moe.index(True)
     later = [layer for layer in range(leading, len(is_moe)) if not is_moe[layer]]
     return {key: value for key, value in {"dense_layers": leading, "dense_at": later}.items() if value}
 
 
 def window_section(size: int, is_windowed: Sequence[bool]) -> Document | None:
+    """The `model.window` section for a window of `size` tokens; None if no layer has a window."""
     full = [layer for layer, windowed in enumerate(is_windowed) if not windowed]
     if len(full) == len(is_windowed):
         return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sim.formats.plain_text import read_text
-from sim.spec.errors import ScenarioError, either
+from sim.spec.errors import either, located
 
 # Bus bandwidth over algorithm bandwidth, for a number of ranks.
 _BUS_FACTORS: dict[str, Callable[[int], float]] = {
@@ -31,6 +31,8 @@ _ELEMENT_BYTES = {"double": 8, "float": 4, "half": 2, "bfloat16": 2, "int32": 4,
 
 @dataclass(frozen=True)
 class CollectiveLog:
+    """One run of nccl-tests: the collective, its ranks, and its time at each size."""
+
     collective: str  # all_reduce, all_gather, reduce_scatter, all_to_all or send_recv
     ranks: int
     nodes: int | None  # None where neither the log nor its name says
@@ -49,11 +51,10 @@ class _Row:
 
 
 def read_nccl_tests(path: Path) -> CollectiveLog:
+    """The run that a log holds. What the log does not state is taken from its name or its rows."""
     text = read_text(path)
-    try:
+    with located(path, ValueError):
         return _log(text, path.stem)
-    except ValueError as error:
-        raise ScenarioError(f"{path}: {error}") from None
 
 
 def _log(text: str, name: str) -> CollectiveLog:
@@ -112,7 +113,7 @@ def _stated_collective(text: str, name: str) -> str | None:
 
 
 def _agrees(row: _Row, collective: str, ranks: int) -> bool:
-    """Within the rounding of the printed figures."""
+    """Whether a row's busbw and algbw fit this collective, within the rounding of the printed figures."""
     return math.isclose(row.busbw, row.algbw * _BUS_FACTORS[collective](ranks), abs_tol=0.0151)
 
 

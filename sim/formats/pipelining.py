@@ -1,11 +1,11 @@
-"""A pipeline order in the CSV format of torch.distributed.pipelining."""
+"""A pipeline schedule in the CSV format of torch.distributed.pipelining."""
 
 import csv
 import re
 from pathlib import Path
 
 from sim.formats.plain_text import read_text
-from sim.spec.errors import ScenarioError
+from sim.spec.errors import ScenarioError, located
 
 _ACTION = r"(\d{1,9})([FBIW])(\d{1,9})"
 _COMPUTE = re.compile(rf"{_ACTION}|\({_ACTION};{_ACTION}\)OVERLAP_F_B|{_ACTION}&{_ACTION}")
@@ -14,24 +14,25 @@ _PASSED_OVER = re.compile(r"\d+(?:(?:SEND|RECV)_[FB]\d+|UNSHARD|RESHARD|REDUCE_G
 
 
 def read_order(path: Path) -> tuple[tuple[str, ...], ...]:
-    """A row for each rank, of cells such as 0F3, 1B2, 1I2, 1W2 or, for an overlapped pair, 0F3&7B1."""
+    """The compute actions of a schedule file, as a row for each pipeline rank.
+
+    Cells are as in 0F3, 1B2, 1I2, 1W2 or, for an overlapped forward and backward, 0F3&7B1.
+    """
     rows: list[tuple[str, ...]] = []
     for number, line in enumerate(read_text(path).upper().split("\n"), start=1):
         if line.lstrip().startswith("#"):
             continue
-        try:
+        with located(f"{path}, line {number}", ValueError, csv.Error):
             cells = [cell for cell in _cells(line) if not _PASSED_OVER.fullmatch(cell)]
             if cells and (rows or any(map(_COMPUTE.fullmatch, cells))):  # else a title or a header
                 rows.append(tuple(map(_normalise, cells)))
-        except (ValueError, csv.Error) as error:
-            raise ScenarioError(f"{path}, line {number}: {error}") from None
     if not rows:
         raise ScenarioError(f"{path}: no actions; write a row for each rank, as in 0F0,0F1,0B0,0B1")
     return tuple(rows)
 
 
 def _cells(line: str) -> list[str]:
-    """Tabs and semicolons separate cells too, but for the semicolon inside a pair."""
+    """A line's cells. Tabs and semicolons separate them too, but for the semicolon inside a pair."""
     commas = re.sub(r"\t|;(?![^(),;]*\))", ",", line)
     return [cell for written in next(csv.reader([commas.replace(" ", "")]), []) if (cell := written.strip())]
 

@@ -12,7 +12,7 @@ import networkx as nx
 from sim.formats.host_lists import MOST_NAMES, expand_hosts
 from sim.formats.plain_text import read_text
 from sim.spec.cluster import Cluster
-from sim.spec.errors import ScenarioError, suggestion
+from sim.spec.errors import located, suggestion
 from sim.spec.resolve import Document
 
 _KEYS = ("switchname", "switches", "nodes", "linkspeed", "blockname", "blocksizes")
@@ -29,7 +29,7 @@ class _Topology:
 def fabric_shape(path: Path, cluster: Cluster) -> Document:
     """The keys of `cluster` that the file decides. The job takes nodes in the file's order."""
     text, domain, per_node = read_text(path), cluster.scale_up.size, cluster.node_devices
-    try:
+    with located(path, ValueError):
         topology, needed = _parse(text), math.ceil(cluster.devices / per_node)
         counts = _node_counts(topology)
         if sum(counts.values()) < needed:
@@ -43,13 +43,11 @@ def fabric_shape(path: Path, cluster: Cluster) -> Document:
             shape = {"scale_out": _tiers(_block_pods(topology, counts), counts, per_node, domain)}
         else:
             shape = {"scale_out": _tiers(_tree_pods(topology, counts, needed), counts, per_node, domain)}
-    except ValueError as error:
-        raise ScenarioError(f"{path}: {error}") from None
     return shape | {"devices_per_node": per_node}
 
 
 def _node_counts(topology: _Topology) -> dict[str, int]:
-    """A node that hangs on several leaves, one for each rail, counts at the first."""
+    """The number of nodes under each leaf. A node on several, one for each rail, counts at the first."""
     seen: set[str] = set()
     counts = {}
     for leaf, nodes in topology.nodes.items():
@@ -62,7 +60,7 @@ def _node_counts(topology: _Topology) -> dict[str, int]:
 
 
 def _nodes_per_block(counts: dict[str, int], needed: int) -> int:
-    """Domains are all of one size: the largest at which enough blocks hold the job."""
+    """The nodes in a scale-up domain: the largest one size at which enough blocks hold the job."""
     for blocks, size in enumerate(sorted(counts.values(), reverse=True), start=1):
         if blocks * size >= needed:
             return size
@@ -106,7 +104,7 @@ def _joined(leaves: list[str], links: list[tuple[str, str]]) -> list[list[str]]:
 
 
 def _tiers(pods: list[list[str]], counts: dict[str, int], per_node: int, domain: int) -> Document:
-    """A scenario counts a leaf's scale-up domains as its nodes."""
+    """The `scale_out` keys for these pods. A scenario counts a leaf's scale-up domains as its nodes."""
     leaves = list(itertools.chain.from_iterable(pods))
     for leaf in leaves:
         if counts[leaf] * per_node % domain:
@@ -154,7 +152,7 @@ def _parse(text: str) -> _Topology:
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Without comments, and joined where they end in a backslash."""
+    """Numbered lines without comments, joined where they end in a backslash."""
     held: list[str] = []
     for number, written in enumerate([*text.split("\n"), ""], start=1):
         line = written.partition("#")[0].strip()

@@ -26,7 +26,7 @@ _OPERATORS: dict[type[ast.AST], Callable[[int, int], int]] = {
 
 
 def calculate(text: str, value_of: Callable[[str], str]) -> str:
-    """The number, or marks for what it depends on."""
+    """The value of an expression as text, or the marks of the unknown values that it depends on."""
     if marks := unknowns.marks(text):
         return marks
     text = re.sub(r"\b[A-Za-z_]\w*", lambda name: f"({value_of(name[0])})", text)

@@ -16,16 +16,18 @@ _COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt
 
 
 def negate(truth: Truth) -> Truth:
+    """The opposite of a truth; an unknown one stays unknown."""
     return None if truth is None else not truth
 
 
 def holds(test: Node, words: Words) -> Truth:
+    """Whether a [ ... ] or [[ ... ]] test is true; None if only running the script would tell."""
     written = adjacent(list(_operands(test.children[1:-1])))
     return _compound([unknowns.without_unset(words.text(*word)) for word in written], words)
 
 
 def _operands(nodes: list[Node]) -> Iterator[Node]:
-    """In a row again: the parser's precedence is not the shell's."""
+    """A test's operands and operators as a flat list, since the parser's precedence is not the shell's."""
     for node in nodes:
         if node.type in ("binary_expression", "unary_expression"):
             yield from _operands(node.children)
@@ -50,9 +52,7 @@ def _any(truths: list[Truth]) -> Truth:
 
 
 def _all(truths: list[Truth]) -> Truth:
-    if False in truths:
-        return False
-    return None if None in truths else True
+    return negate(_any([negate(truth) for truth in truths]))
 
 
 def _compound(tokens: list[str], words: Words) -> Truth:

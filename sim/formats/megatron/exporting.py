@@ -26,6 +26,8 @@ _FORCED_BALANCE = (
 
 @dataclass(frozen=True)
 class Exported:
+    """A scenario as Megatron's command line, with what it cannot express."""
+
     argv: tuple[str, ...]  # unquoted
     cannot_run: tuple[str, ...]  # what the flags leave out, or Megatron refuses
     notes: tuple[str, ...]
@@ -33,6 +35,7 @@ class Exported:
 
 
 def export_megatron(scenario: Scenario) -> Exported:
+    """The flags and launch script that run a scenario in Megatron-LM."""
     values = _model(scenario) | _layout(scenario) | _training(scenario) | _software(scenario)
     if scenario.model.moe:
         values |= _experts(scenario)
@@ -64,7 +67,7 @@ def _script(scenario: Scenario, flags: list[list[str]], remarks: list[str]) -> s
 
 
 def _settings(scenario: Scenario) -> Document:
-    """What changes the step time but is no matter of Megatron's: the network, the load and the seed."""
+    """The keys that change the step time but have no flag: the network, the load and the seed."""
     written = scenario.inputs.document.get("cluster", {})
     settings = {
         f"cluster.{key}": value

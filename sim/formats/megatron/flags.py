@@ -13,6 +13,12 @@ from sim.spec.resolve import Document
 T = TypeVar("T")
 BEFORE_FLAGS = ""  # the name under which the words before the first flag are kept
 SETTING = "# stepsim: "  # starts a comment with a KEY=VALUE that no flag carries
+DEGREE_FLAGS = {
+    "tp": "tensor-model-parallel-size",
+    "pp": "pipeline-model-parallel-size",
+    "cp": "context-parallel-size",
+    "ep": "expert-model-parallel-size",
+}
 
 
 class Unknown(Exception):
@@ -21,13 +27,15 @@ class Unknown(Exception):
 
 @dataclass
 class Flags:
+    """A command line's flags and their values, with a record of which have been read."""
+
     values: dict[str, list[str]]  # by name without the dashes; a switch has no values
     read: set[str] = field(default_factory=set)
     valued: set[str] = field(default_factory=set)  # those of the flags read that are no switches
 
     @classmethod
     def from_words(cls, words: Iterable[str]) -> "Flags":
-        """The last of a repeated flag wins."""
+        """The flags among a command's words. The last of a repeated flag wins."""
         current: list[str] = []
         values = {BEFORE_FLAGS: current}
         parts = [whole.split() if whole.startswith("--") else [whole] for whole in words]  # "--flag value"
@@ -39,11 +47,15 @@ class Flags:
         return cls(values)
 
     def on(self, *names: str) -> bool:
+        """Whether any of these flags is present. All of them then count as read."""
         self.read.update(names)
         return any(name in self.values for name in names)
 
     def words(self, name: str) -> list[str]:
-        """An unset variable after the first value is taken to be empty."""
+        """A flag's values; empty if it is absent. Raises Unknown if the file leaves the first one open.
+
+        An unset variable after the first value is taken to be empty.
+        """
         if not self.on(name):
             return []
         self.valued.add(name)
@@ -54,14 +66,17 @@ class Flags:
         return [value.strip("'\" ") for value in values if not unknowns.marks(value)]
 
     def text(self, name: str, default: str = "") -> str:
+        """A flag's first value, or `default` if it is absent."""
         return self.words(name)[0] if self.on(name) else default
 
     def choice(self, name: str, meanings: Mapping[str, T], default: str) -> T:
+        """What a flag's value stands for in `meanings`. Any other value is refused."""
         if (value := self.text(name, default)).lower() not in meanings:
             raise ScenarioError(f"--{name} {value} is not modelled; use {either(meanings)}")
         return meanings[value.lower()]
 
     def count(self, name: str, default: int | None = None, least: int = 1) -> int:
+        """A flag's whole number, from `least`. Raises Unknown if it is absent and has no `default`."""
         if not self.on(name):
             if default is None:
                 raise Unknown(f"there is no --{name}")
@@ -71,7 +86,12 @@ class Flags:
             raise ScenarioError(f"--{name} must be a whole number from {least}, not '{value[:40]}'")
         return int(value.replace("_", ""))
 
+    def degree(self, axis: str) -> int:
+        """The size of the tp, pp, cp or ep axis; 1 if its flag is absent."""
+        return self.count(DEGREE_FLAGS[axis], 1)
+
     def number(self, name: str, default: float) -> float:
+        """A flag's value as a float, or `default` if it is absent."""
         try:
             return float(self.text(name, str(default)))
         except ValueError:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sim.formats.megatron import log, unknowns, unmodelled
-from sim.formats.megatron.flags import Flags, Launch, Unknown
+from sim.formats.megatron.flags import DEGREE_FLAGS, Flags, Launch, Unknown
 from sim.formats.megatron.job_keys import job_keys
 from sim.formats.megatron.model_keys import model_keys
 from sim.formats.plain_text import LOG_BYTES, read_text
@@ -18,10 +18,7 @@ _FLAG_OF_KEY = {
     "model.layers": "num-layers",
     "model.hidden": "hidden-size",
     "model.ffn_hidden": "ffn-hidden-size",
-    "layout.tp": "tensor-model-parallel-size",
-    "layout.pp": "pipeline-model-parallel-size",
-    "layout.cp": "context-parallel-size",
-    "layout.ep": "expert-model-parallel-size",
+    **{f"layout.{axis}": flag for axis, flag in DEGREE_FLAGS.items()},
     "training.seq_len": "seq-length",
     "training.micro_batch": "micro-batch-size",
     "training.global_batch": "global-batch-size",
@@ -30,6 +27,8 @@ _FLAG_OF_KEY = {
 
 @dataclass(frozen=True)
 class Imported:
+    """The scenario read from a script or log, with what the file leaves open and what was left out."""
+
     document: Document  # a scenario, but for the missing keys
     missing: dict[str, str]  # each dotted key that must still be given, and why
     unmodelled: tuple[str, ...]  # flags that change speed or memory and are left out
@@ -37,7 +36,7 @@ class Imported:
     measured: Document | None  # from a log: step_time_s or oom, peak_memory_bytes, reserved_memory_bytes
 
     def check_complete(self) -> None:
-        """A scenario's own defaults must not stand in for what the file leaves open."""
+        """Raise if any key is missing, since a scenario's own defaults must not stand in for it."""
         if self.missing:
             needs = "; ".join(f"--set {key}=... ({why})" for key, why in self.missing.items())
             raise ScenarioError(f"{self.document['name']}: still needs {needs}")
@@ -49,10 +48,11 @@ def import_megatron(
     variables: Mapping[str, str] | None = None,
     launch: int = 1,
 ) -> Imported:
-    """`overrides` are the dotted keys that the caller will lay over the document; they are not asked for.
+    """The scenario that a Megatron launch script, YAML file of flags or training log describes.
 
-    `variables` is a script's environment, with "1", "2"... for its arguments. `launch` chooses among the
-    runs of a script that has several.
+    `overrides` are the dotted keys that the caller will lay over the document; they are not asked for.
+    `variables` is a script's environment, with "1", "2"... for its arguments. `launch` chooses among the runs
+    of a script that has several.
     """
     return import_text(read_text(Path(path), LOG_BYTES), Path(path), overrides, variables, launch)
 
@@ -64,7 +64,7 @@ def import_text(
     variables: Mapping[str, str] | None = None,
     launch: int = 1,
 ) -> Imported:
-    """For a caller that has read the file, since a log can be large."""
+    """As `import_megatron`, for a caller that has already read the file, since a log can be large."""
     given = _dotted(overrides or {})
     try:
         found = _read_launch(path, text, variables or {}, launch)
@@ -86,7 +86,7 @@ def _dotted(overrides: Mapping[str, object]) -> Document:
 
 
 def _completed(launch: Launch, given: Document) -> Launch:
-    """Given sizes stand in for flags that the file leaves open, since other keys follow from them."""
+    """The launch with given sizes for flags that it leaves open, since other keys follow from them."""
     counts = {}
     for key in given.keys() & {*_FLAG_OF_KEY, "cluster.devices"}:
         with suppress(ValueError):  # the scenario reports it
@@ -132,5 +132,5 @@ def _translate(launch: Launch, given: Document, name: str) -> Imported:
 
 
 def _is_given(key: str, given: Document) -> bool:
-    """By itself, by a key inside it, or by a preset for its section."""
+    """Whether a key is given: by itself, by a key inside it, or by a preset for its section."""
     return any(f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.") for other in given)

@@ -4,7 +4,7 @@ from typing import get_args
 
 from sim.formats.megatron.flags import Flags, Unknown
 from sim.formats.megatron.model_keys import Keys, is_gated
-from sim.formats.megatron.stages import pipeline_ranks, stage_layers
+from sim.formats.megatron.stages import stage_layers
 from sim.spec import documents, presets
 from sim.spec.resolve import Document
 from sim.spec.training import Recomputable
@@ -20,11 +20,13 @@ OVERLAP_FLAGS = {
     "ep": "overlap-moe-expert-parallel-comm",
     "shared_expert": "moe-shared-expert-overlap",
 }
-_DEGREES = {"tp": "tensor-model", "pp": "pipeline-model", "cp": "context", "ep": "expert-model"}
 
 
 def fusion_flags(gated: bool) -> dict[str, str]:
-    """A flag that starts with no- turns its fusion off; the others turn theirs on."""
+    """The flag for each entry of `software.fused` that has one.
+
+    A flag that starts with no- turns its fusion off; the others turn theirs on.
+    """
     return {
         "activation": "no-bias-swiglu-fusion" if gated else "no-bias-gelu-fusion",
         "rope": "no-rope-fusion",
@@ -38,20 +40,22 @@ def fusion_flags(gated: bool) -> dict[str, str]:
 
 
 def software_preset(name: str) -> Document:
+    """A shipped software profile, as its file has it."""
     return documents.read_mapping(presets.FOLDERS["software"] / f"{name}.yaml")
 
 
 def job_keys(flags: Flags, devices: int | None) -> Keys:
+    """For each dotted key outside `model`, a function that works out its value from the flags."""
     keys: Keys = {
         "cluster.device": lambda: _unknown("Megatron's flags do not name the device"),
         "cluster.devices": lambda: devices or _unknown("no launcher line gives the number of devices"),
-        "layout.tp": lambda: _degree(flags, "tp"),
-        "layout.pp": lambda: _degree(flags, "pp"),
+        "layout.tp": lambda: flags.degree("tp"),
+        "layout.pp": lambda: flags.degree("pp"),
         "layout.vpp": lambda: _vpp(flags),
-        "layout.cp": lambda: _degree(flags, "cp"),
+        "layout.cp": lambda: flags.degree("cp"),
         "layout.stage_layers": lambda: _uneven_stages(flags),
         "layout.zero": lambda: _zero(flags),
-        "layout.sequence_parallel": lambda: flags.on("sequence-parallel") and _degree(flags, "tp") > 1,
+        "layout.sequence_parallel": lambda: flags.on("sequence-parallel") and flags.degree("tp") > 1,
         "layout.cp_mode": lambda: _cp_mode(flags),
         "layout.order": lambda: PP_BEFORE_DP if flags.on("use-tp-pp-dp-mapping") else None,
         "layout.partition_activations": lambda: _partitions_activations(flags) or None,
@@ -76,8 +80,8 @@ def job_keys(flags: Flags, devices: int | None) -> Keys:
 def _expert_keys(flags: Flags) -> Keys:
     capped = flags.on("moe-expert-capacity-factor")
     return {
-        "layout.ep": lambda: _degree(flags, "ep"),
-        "layout.etp": lambda: flags.count("expert-tensor-parallel-size", 0) or _degree(flags, "tp"),
+        "layout.ep": lambda: flags.degree("ep"),
+        "layout.etp": lambda: flags.count("expert-tensor-parallel-size", 0) or flags.degree("tp"),
         "routing.load": lambda: "balanced" if flags.on("moe-router-force-load-balancing") else "typical",
         "routing.capacity_factor": lambda: max(flags.number("moe-expert-capacity-factor", 0), 0) or None,
         "routing.pad": lambda: (flags.on("moe-pad-expert-input-to-capacity") and capped) or None,
@@ -91,17 +95,13 @@ def _unknown(reason: str) -> int:
     raise Unknown(reason)
 
 
-def _degree(flags: Flags, axis: str) -> int:
-    return flags.count(f"{_DEGREES[axis]}-parallel-size", 1)
-
-
 def _vpp(flags: Flags) -> int:
-    return len(stage_layers(flags)) // pipeline_ranks(flags) if pipeline_ranks(flags) > 1 else 1
+    return len(stage_layers(flags)) // flags.degree("pp") if flags.degree("pp") > 1 else 1
 
 
 def _uneven_stages(flags: Flags) -> list[int] | None:
     stages = stage_layers(flags)
-    return stages if len(set(stages)) > 1 and pipeline_ranks(flags) > 1 else None
+    return stages if len(set(stages)) > 1 and flags.degree("pp") > 1 else None
 
 
 def _zero(flags: Flags) -> int:
@@ -113,7 +113,7 @@ def _zero(flags: Flags) -> int:
 
 
 def _cp_mode(flags: Flags) -> str | None:
-    return CP_MODES.get(flags.text("cp-comm-type", "p2p"), "ring") if _degree(flags, "cp") > 1 else None
+    return CP_MODES.get(flags.text("cp-comm-type", "p2p"), "ring") if flags.degree("cp") > 1 else None
 
 
 def _partitions_activations(flags: Flags) -> bool:
@@ -127,7 +127,7 @@ def _seq_len(flags: Flags) -> int:
 def _global_batch(flags: Flags, devices: int | None) -> int:
     if flags.on("global-batch-size") or not devices:
         return flags.count("global-batch-size")
-    replica = _degree(flags, "tp") * _degree(flags, "cp") * _degree(flags, "pp")
+    replica = flags.degree("tp") * flags.degree("cp") * flags.degree("pp")
     return flags.count("micro-batch-size") * max(1, devices // replica)
 
 
@@ -166,7 +166,7 @@ def _recompute(flags: Flags) -> str | list[str]:
 
 
 def _tokens(flags: Flags, devices: int | None) -> int | None:
-    """Only the time to train needs it, so it is never asked for."""
+    """The run's tokens, or None. Only the time to train needs them, so they are never asked for."""
     try:
         samples = flags.count("train-samples", 0, least=0)
         samples = samples or flags.count("train-iters", 0, least=0) * _global_batch(flags, devices)

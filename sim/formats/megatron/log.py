@@ -35,12 +35,13 @@ _FLAG_OF_FALSE = {
 
 
 def is_log(text: str) -> bool:
+    """Whether a text holds the arguments block that Megatron prints when it starts."""
     start = text.find(_START)
     return start >= 0 and _ROW.search(text, start, start + 1000) is not None
 
 
 def read_log(text: str) -> Launch:
-    """Of a job that was started again, the last start that made a step."""
+    """The launch that a log records. Of a job that was restarted, it is the last start that made a step."""
     starts = [start for start in text.split(_START)[1:] if _END in start]
     if not starts:
         raise ScenarioError(f"the arguments block is cut off before '{_END}'; give the whole log")

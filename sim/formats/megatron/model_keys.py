@@ -8,7 +8,7 @@ from sim.formats.layer_patterns import dense_layer_keys, window_section
 from sim.formats.megatron import patterns
 from sim.formats.megatron.flags import Flags, Unknown
 from sim.spec import limits
-from sim.spec.errors import ScenarioError
+from sim.spec.errors import ScenarioError, located
 from sim.spec.resolve import Document
 
 # For each dotted key, how to work out its value. None leaves the key out.
@@ -25,6 +25,7 @@ _GPT2_VOCAB = 50257
 
 
 def model_keys(flags: Flags) -> Keys:
+    """For each dotted key of `model`, a function that works out its value from the flags."""
     biased, latent = not flags.on("disable-bias-linear"), flags.on("multi-latent-attention")
     keys: Keys = {
         "model.layers": lambda: layers(flags),
@@ -54,6 +55,7 @@ def model_keys(flags: Flags) -> Keys:
 
 
 def layers(flags: Flags) -> int:
+    """The model's number of layers, without MTP layers."""
     count = flags.count("num-layers", flags.count("encoder-num-layers", 0) or None)
     if count > limits.LAYERS:
         raise ScenarioError(f"--num-layers {count} is past the limit of {limits.LAYERS:,}")
@@ -61,6 +63,7 @@ def layers(flags: Flags) -> int:
 
 
 def is_gated(flags: Flags) -> bool:
+    """Whether the FFN has a gate, as in SwiGLU."""
     return flags.on("swiglu", "quick-geglu")
 
 
@@ -87,7 +90,7 @@ def _vocab(flags: Flags) -> int:
     )
     if not flags.on("vocab-size") and tokenizer != "GPT2BPETokenizer":
         raise Unknown(f"there is no --vocab-size; Megatron takes it from {tokenizer}")
-    step = flags.count("make-vocab-size-divisible-by", 128) * flags.count("tensor-model-parallel-size", 1)
+    step = flags.count("make-vocab-size-divisible-by", 128) * flags.degree("tp")
     return math.ceil(flags.count("vocab-size", _GPT2_VOCAB) / step) * step
 
 
@@ -104,15 +107,13 @@ def _mla(flags: Flags) -> Document:
 
 
 def _each_layer(flags: Flags, name: str, of_period: Callable[[int, int], bool]) -> list[bool]:
-    """From a flag that takes either a period or a list."""
+    """A choice for each layer, from a flag that takes either a period or a list."""
     text = "".join(flags.words(name))
     if not text or text.isdecimal():
         return [of_period(layer, flags.count(name, 1)) for layer in range(layers(flags))]
     count = layers(flags)
-    try:
+    with located(f"--{name} {text[:40]}", ValueError):
         return patterns.layer_list(text, count)
-    except ValueError as error:
-        raise ScenarioError(f"--{name} {text[:40]}: {error}") from None
 
 
 def _window(flags: Flags) -> Document | None:
@@ -145,5 +146,5 @@ def _moe(flags: Flags) -> Document | None:
     if top_groups := flags.count("moe-router-group-topk", 0):
         moe |= {"groups": flags.count("moe-router-num-groups"), "top_groups": top_groups}
     elif top_devices := flags.count("moe-router-topk-limited-devices", 0):
-        moe |= {"groups": flags.count("expert-model-parallel-size", 1), "top_groups": top_devices}
+        moe |= {"groups": flags.degree("ep"), "top_groups": top_devices}
     return moe | dense_layer_keys(is_moe)

@@ -8,11 +8,15 @@ _MEGATRON_PROFILES = ("megatron-core", "megatron-2022")
 
 
 def megatron_profile(scenario: Scenario) -> str:
+    """The name of the Megatron software profile that the exported flags run as."""
     return "megatron-2022" if scenario.software.name == "megatron-2022" else "megatron-core"
 
 
 def obstacles(scenario: Scenario) -> list[str]:
-    """Each section below pairs its sentences with the conditions under which they apply."""
+    """A sentence for each setting that the flags leave out or that Megatron refuses.
+
+    Each function below maps its sentences to the conditions under which they apply.
+    """
     found = (
         _model(scenario) | _layout(scenario) | _training(scenario) | _overlap(scenario) | _software(scenario)
     )

@@ -11,7 +11,7 @@ _LONGEST_LAYOUT = 8 * limits.LAYERS
 
 
 def layer_list(text: str, layers: int) -> list[bool]:
-    """An expression such as ([0]*3+[1]*58)."""
+    """A choice for each layer, from an expression such as ([0]*3+[1]*58)."""
     try:
         value = _evaluate(ast.parse(text[: 16 * limits.LAYERS].strip(), mode="eval").body)
     except (SyntaxError, RecursionError, MemoryError):
@@ -53,6 +53,7 @@ def _check_length(length: int, most: int) -> None:
 
 
 def write_layer_list(choices: Sequence[bool]) -> str:
+    """The expression that `layer_list` reads back as these choices."""
     runs = [f"[{int(choice)}]*{len(list(run))}" for choice, run in itertools.groupby(choices)]
     return "+".join(runs) if len(runs) <= 4 else f"[{','.join(str(int(choice)) for choice in choices)}]"
 
@@ -71,6 +72,7 @@ def layout_stages(text: str) -> list[str]:
 
 
 def write_layout(stage_layers: Sequence[int], mtp_layers: int) -> str:
+    """The --pipeline-model-parallel-layout string for these layers in each stage."""
     stages = [f"t*{count}" if count > 3 else "t" * count for count in stage_layers]
     stages[0] = "E" + stages[0]
     runs = [(stage, len(list(run))) for stage, run in itertools.groupby(stages[:-1])]

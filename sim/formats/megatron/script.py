@@ -39,6 +39,7 @@ class _Commands:
 
 
 def read_yaml(path: Path, variables: Mapping[str, str]) -> Launch:
+    """The launch that a YAML file of flags describes, with `variables` filled in."""
     words = utilities.yaml_words(path, lambda name: variables.get(name, unknowns.unset(name)))
     if not any(_MODEL_FLAG.match(word) for word in words):
         raise ScenarioError(
@@ -48,6 +49,7 @@ def read_yaml(path: Path, variables: Mapping[str, str]) -> Launch:
 
 
 def read_script(path: Path, text: str, variables: Mapping[str, str], launch: int) -> Launch:
+    """A bash script's launch number `launch`, from 1. `variables` are its environment and arguments."""
     commands = _Commands()
     given = {name: {"0": value} for name, value in variables.items()}
     shell = Shell(given | {"@": as_array(_arguments(variables))}, commands.visit)
@@ -79,7 +81,7 @@ def _arguments(variables: Mapping[str, str]) -> list[str]:
 
 
 def _without_command(shell: Shell, loose: list[str]) -> _Command:
-    """A bare list of flags, or a file that only fills variables with them."""
+    """The command of a bare list of flags, or of a file that only fills variables with them."""
     values = [" ".join(array.values()) for array in shell.words.variables.values()]
     with_flags = [value for value in values if re.search(r"(?<!\S)--[a-z]", value)]
     words = " ".join(with_flags).split() + loose
@@ -92,7 +94,7 @@ def _without_command(shell: Shell, loose: list[str]) -> _Command:
 
 
 def _devices(words: list[str], value_of: Callable[[str], str]) -> int | None:
-    """From torchrun, deepspeed or mpirun; else from Slurm's options; else from WORLD_SIZE."""
+    """The number of devices: from torchrun, deepspeed or mpirun; else Slurm's options; else WORLD_SIZE."""
     flags = Flags.from_words(["--np" if word == "-np" else word for word in words]).values
 
     def first(*names: str) -> int | None:

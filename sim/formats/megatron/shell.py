@@ -32,6 +32,8 @@ class _Return(Exception):
 
 
 class Shell:
+    """An interpreter of bash that runs nothing: it hands each command's expanded words to `visit`."""
+
     def __init__(self, variables: Variables, visit: Callable[[list[str], "Shell"], None]) -> None:
         self.words = Words(variables, self._output_of, self._spend)
         self.notes: list[str] = []
@@ -42,6 +44,7 @@ class Shell:
         self._work = self._depth = 0
 
     def follow_file(self, path: Path) -> None:
+        """Interpret a script's statements in this shell, as `source` does."""
         self._folders.append(path.absolute().parent)
         self.words.variables.setdefault("0", {"0": str(path.absolute())})
         self.words.variables["BASH_SOURCE"] = {"0": str(path.absolute())}
@@ -293,7 +296,10 @@ def _change_of_folder(node: Node) -> Node | None:
 
 
 def _syntax_fault(statement: Node, origin: str) -> str:
-    """The parser also rejects some valid bash, which matters only where flags are."""
+    """A note on a statement that does not parse, or an error if it holds flags.
+
+    The parser also rejects some valid bash, which matters only where flags are.
+    """
     node = parent = statement
     for _ in range(limits.NESTING):
         if node.is_error or not (faulty := [child for child in node.children if child.has_error]):

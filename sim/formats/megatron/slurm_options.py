@@ -13,6 +13,7 @@ _OPTIONS = {
 
 
 def variables(words: list[str]) -> Variables:
+    """The SLURM_* variables that these options of sbatch or srun would set."""
     line = " ".join(words)
     counts = {names: re.search(rf"(?<!\S){option}(\d+)(?!\S)", line) for option, names in _OPTIONS.items()}
     return {name: {"0": count[1]} for names, count in counts.items() if count for name in names}

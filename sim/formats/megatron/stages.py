@@ -4,18 +4,14 @@ from sim.formats.megatron import patterns
 from sim.formats.megatron.flags import Flags
 from sim.formats.megatron.model_keys import layers
 from sim.spec import limits
-from sim.spec.errors import ScenarioError
+from sim.spec.errors import ScenarioError, located
 
 LAYOUT = "pipeline-model-parallel-layout"
 
 
-def pipeline_ranks(flags: Flags) -> int:
-    return flags.count("pipeline-model-parallel-size", 1)
-
-
 def stage_layers(flags: Flags) -> list[int]:
     """The layers of each stage, in model order."""
-    total, pp = layers(flags), pipeline_ranks(flags)
+    total, pp = layers(flags), flags.degree("pp")
     if pp > limits.LAYERS:
         raise ScenarioError(f"--pipeline-model-parallel-size {pp} is past the limit of {limits.LAYERS:,}")
     if flags.on(LAYOUT):
@@ -35,16 +31,15 @@ def stage_layers(flags: Flags) -> list[int]:
 
 
 def layout_stages(flags: Flags) -> list[str]:
+    """Each stage's letters in --pipeline-model-parallel-layout, checked against the other flags."""
     text = "".join(flags.words(LAYOUT))
-    try:
+    with located(f"--{LAYOUT} {text[:40]}", ValueError):
         stages = patterns.layout_stages(text)
-    except ValueError as error:
-        raise ScenarioError(f"--{LAYOUT} {text[:40]}: {error}") from None
     for letter, count in {"t": layers(flags), "m": flags.count("mtp-num-layers", 0, least=0)}.items():
         if (found := "".join(stages).count(letter)) != count:
             flag = "--num-layers" if letter == "t" else "--mtp-num-layers"
             raise ScenarioError(f"--{LAYOUT} has {found} '{letter}', but {flag} is {count}; make them equal")
-    _divide(len(stages), pipeline_ranks(flags), f"stages of --{LAYOUT}", "pipeline ranks")
+    _divide(len(stages), flags.degree("pp"), f"stages of --{LAYOUT}", "pipeline ranks")
     return stages
 
 

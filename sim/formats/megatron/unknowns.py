@@ -7,26 +7,31 @@ _MARK = re.compile(rf"([{_UNSET}{_OPAQUE}])(\w*){_END}")
 
 
 def unset(variable: str) -> str:
+    """The mark for a variable that has no value."""
     return f"{_UNSET}{variable}{_END}"
 
 
 def output_of(command: str) -> str:
+    """The mark for the output of a command that is not run."""
     name = re.sub(r"\W", "", command)
     return f"{_OPAQUE}{name}{_END}"
 
 
 def marks(text: str) -> str:
+    """All the marks in a text, joined; empty if its value is known."""
     return "".join(match[0] for match in _MARK.finditer(text))
 
 
 def is_known(values: list[str]) -> bool:
+    """Whether a flag has a first value, and that value holds no mark."""
     return bool(values) and not marks(values[0])
 
 
 def without_unset(text: str) -> str:
-    """As a shell started with an empty environment would have it."""
+    """The text with unset variables empty, as in a shell started with an empty environment."""
     return _MARK.sub(lambda match: "" if match[1] == _UNSET else match[0], text)
 
 
 def shown(text: str) -> str:
+    """The text for a message, with marks written as $NAME or $(command ...)."""
     return _MARK.sub(lambda match: f"${match[2]}" if match[1] == _UNSET else f"$({match[2]} ...)", text)

@@ -55,6 +55,7 @@ _HARMLESS = re.compile(
 
 
 def refuse_other_architectures(flags: Flags) -> None:
+    """Raise if the flags ask for a kind of layer or of sharding that is not modelled."""
     for name, feature in _REFUSED.items():
         if flags.on(name):
             raise ScenarioError(f"--{name} asks for {feature}, which stepsim does not model")
@@ -87,7 +88,7 @@ def _partly_modelled(flags: Flags) -> list[str]:
         "cp-comm-type": len(set(flags.words("cp-comm-type"))) > 1,
         "exp-avg-sq-dtype": flags.text("exp-avg-sq-dtype", "fp32") != flags.text("exp-avg-dtype", "fp32"),
         "recompute-num-layers": full and (chunk < max(stages.stage_layers(flags)) if blocks else chunk > 1),
-        group: flags.count(group, 0) != stages.pipeline_ranks(flags),
+        group: flags.count(group, 0) != flags.degree("pp"),
         stages.LAYOUT: flags.on(stages.LAYOUT) and "m" in "".join(stages.layout_stages(flags)[:-1]),
     }
     return [name for name, wrong in differs.items() if wrong and flags.on(name)]

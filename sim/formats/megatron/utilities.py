@@ -13,6 +13,7 @@ ValueOf = Callable[[str], str]
 
 
 def output(command: list[str], value_of: ValueOf) -> str:
+    """What a command would print, or a mark if only running it would tell."""
     match command:
         case ["echo", *words]:
             return " ".join(words)

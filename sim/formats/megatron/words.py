@@ -25,15 +25,17 @@ _PARAMETER = re.compile(rb"\s*\$\{([#!]?)(\w+|[@*#])(?:\[([^\]]*)\])?(:?[-=+?]|,
 
 
 def source(node: Node) -> str:
+    """A syntax node's text."""
     return (node.text or b"").decode(errors="replace")
 
 
 def as_array(values: Sequence[str]) -> dict[str, str]:
+    """Values as a bash array, indexed from "0"."""
     return {str(index): value for index, value in enumerate(values)}
 
 
 def adjacent(nodes: Sequence[Node]) -> list[list[Node]]:
-    """Nodes that touch are one word, though the parser splits some, such as [0]*$N+[1]."""
+    """Nodes grouped into words. Those that touch are one, though the parser splits some: [0]*$N+[1]."""
     words: list[list[Node]] = []
     for node in nodes:
         if words and words[-1][-1].end_byte == node.start_byte:
@@ -45,11 +47,14 @@ def adjacent(nodes: Sequence[Node]) -> list[list[Node]]:
 
 @dataclass
 class Words:
+    """A shell's variables, and the expansion of words with them."""
+
     variables: Variables
     output_of: Callable[[Node], str]  # of a command substitution
     spend: Callable[[int], None]  # is told of every character produced
 
     def value(self, name: str) -> str:
+        """The value of $name, or the mark of an unset variable."""
         if name == "#":
             return str(len(self.variables.get("@", {})))
         if name in ("@", "*"):
@@ -58,15 +63,19 @@ class Words:
         return self.variables.get(array, {}).get(index, unknowns.unset(name))
 
     def fields(self, nodes: Sequence[Node]) -> list[str]:
+        """The arguments that these nodes expand to, after word splitting."""
         return [field for word in adjacent(nodes) for field in self._word(word).split(_BREAK) if field]
 
     def text(self, *word: Node) -> str:
+        """One word, expanded without word splitting."""
         return self._word(word).replace(_BREAK, " ")
 
     def here_document(self, body: Node) -> str:
+        """A here-document's expanded text."""
         return self._inside(body, 0, 0, quoted=True).replace(_BREAK, " ")
 
     def arithmetic(self, node: Node) -> str:
+        """The value of $((...)) or ((...)) as text, or the marks of what it depends on."""
         opening, closing = node.children[0], node.children[-1]
         text = self._inside(node, opening.end_byte - node.start_byte, len(source(closing)), quoted=True)
         return calculate(text, self.value)
