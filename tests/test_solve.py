@@ -30,7 +30,7 @@ def test_the_nic_bandwidth_for_a_step_time_follows_from_the_bytes():
 
 
 def test_on_a_plateau_the_answer_is_its_near_edge():
-    # Once the operands of every product fit on chip, more room changes nothing.
+    # Once the operands of every GEMM fit on chip, more room changes nothing.
     scenario = toy({"cluster.device.on_chip_memory": "50 MiB"}, REALISTIC)
     key = "cluster.device.on_chip_memory"
     solution = sim.solve(scenario, key, match=scenario)

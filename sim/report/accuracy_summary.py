@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def print_validation(out: Console, validation: "Validation") -> None:
+    """Print each run's error, then the errors by source, the rankings and the totals."""
     summary = validation.summary
     headers = ["Run", "Source", "Measured", "Predicted", "Error", "Memory error", "Said to fit"]
     out.print(table(headers, [_run(row) for row in validation.rows if not row["reason"]], left=2), "")
@@ -54,6 +55,7 @@ def _print_totals(out: Console, summary: Row) -> None:
 
 
 def print_calibration(out: Console, calibration: "Calibration") -> None:
+    """Print the errors before and after each fit, and the constants that it changed."""
     fits = [
         [part.kind, part.measurements, numbers.percent(part.error_before), numbers.percent(part.error_after)]
         for part in calibration.parts

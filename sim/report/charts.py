@@ -14,6 +14,7 @@ LEGEND = {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom", "traceorde
 
 
 def chart(traces: Iterable[Spec], x: Spec, y: Spec, height: int = 340, **layout: Any) -> Spec:
+    """A Plotly figure of these traces and axes, in the common style. `height` is in pixels."""
     usual = {
         "height": height,
         "xaxis": x,
@@ -31,6 +32,7 @@ def chart(traces: Iterable[Spec], x: Spec, y: Spec, height: int = 340, **layout:
 
 
 def axis(title: str, **more: Any) -> Spec:
+    """A Plotly axis in the common style, with `more` keys laid over it."""
     return {
         "title": {"text": title, "standoff": 8},
         "gridcolor": palette.GRID,
@@ -41,7 +43,7 @@ def axis(title: str, **more: Any) -> Spec:
 
 
 def log_axis(title: str, least: float, most: float) -> Spec:
-    """Plainly numbered, with a little room at each end."""
+    """A logarithmic axis with plain numbers, and a little room at each end."""
     low, high = math.log10(least), math.log10(most)
     multiples: Sequence[int] = range(1, 10)
     if high - low > 2.5:
@@ -55,28 +57,29 @@ def log_axis(title: str, least: float, most: float) -> Spec:
 
 
 def label_axis(title: str, labels: Sequence[str], **more: Any) -> Spec:
-    """For data at 0, 1, 2...: labels may then be equal, or look like numbers or dates."""
+    """An axis that labels data at 0, 1, 2..., so labels may be equal or look like numbers or dates."""
     every = math.ceil(len(labels) / 32) or 1
     ticks = {"tickvals": list(range(len(labels)))[::every], "ticktext": list(map(label, labels[::every]))}
     return axis(title, showgrid=False, zeroline=False, **ticks, **more)
 
 
 def plain(text: object) -> str:
-    """Plotly reads some tags in any text, so users' text is escaped."""
+    """Text with its markup escaped, since Plotly reads some tags in any text."""
     return html.escape(str(text), quote=False)
 
 
 def label(text: str) -> str:
+    """Escaped text, cut to LONGEST_LABEL characters."""
     return plain(text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 1]}…")
 
 
 def hover(texts: Iterable[Iterable[object]]) -> Spec:
-    """For each point, the lines that show when it is pointed at."""
+    """A trace's keys for hover text, from the lines of each point."""
     return {"hovertext": ["<br>".join(map(plain, lines)) for lines in texts], "hoverinfo": "text"}
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
-    """The unit in which to draw times up to this one, and its size."""
+    """The unit in which to draw times up to this one, and its size in seconds."""
     return ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
 
 
@@ -90,7 +93,7 @@ def limit_line(text: str, **where: float) -> Spec:
 
 
 def time_bars(labels: Sequence[str], breakdowns: Sequence[Mapping[str, float]], title: str = "") -> Spec:
-    """A bar for each breakdown, stacked by kind."""
+    """A chart with a bar for each breakdown, in seconds, stacked by kind of time."""
     totals = [sum(each.values()) for each in breakdowns]
     longest = max(totals)
     unit, size = time_unit(longest)

@@ -13,7 +13,7 @@ from sim.report.study_sections import HEADERS, figures
 
 
 def compare_page(results: Sequence[Result]) -> str:
-    """Each result is measured against the first."""
+    """The HTML page of a comparison, with each result measured against the first."""
     tags = letters(len(results))
     names = [f"{tag}: {result.name}" for tag, result in zip(tags, results, strict=True)]
     named = list(zip(names, results, strict=True))
@@ -58,7 +58,7 @@ def _difference(base: Result, other: Result, tag: str) -> Section:
 
 
 def waterfall(base: Result, other: Result, tag: str) -> Spec:
-    """From A's step time as zero, so that small changes still show."""
+    """A chart of the change in each kind of time. Zero is A's step time, so that small changes show."""
     changes = {kind: other.breakdown_s[kind] - time for kind, time in base.breakdown_s.items()}
     changes = {kind: change for kind, change in changes.items() if abs(change) > 1e-9 * base.step_time_s}
     levels = list(accumulate(changes.values(), initial=0.0))

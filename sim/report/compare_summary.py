@@ -17,6 +17,7 @@ _ECONOMY = {"tokens_per_dollar": "tokens a dollar", "tokens_per_s_per_watt": "to
 
 
 def print_comparison(out: Console, comparison: Comparison) -> None:
+    """Print the scenarios' figures and breakdowns side by side, and the operators that change bound."""
     results, accounts = comparison.results, comparison.accounts
     labels = letters(len(results))
     for label, result, account in zip(labels, results, accounts, strict=True):

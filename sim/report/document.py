@@ -14,13 +14,15 @@ MOST_ROWS = 1000
 
 
 class Tile(NamedTuple):
+    """A headline figure at the top of a page."""
+
     name: str
     figure: str
     remark: str = ""
 
 
 class Table(NamedTuple):
-    """The first `left` columns are text; the rest are figures."""
+    """A table on a page. The first `left` columns are text; the rest are figures."""
 
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -29,6 +31,8 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
+    """A titled part of a page, with any of a timeline, charts, sentences and a table."""
+
     title: str
     note: str = ""
     charts: Sequence[Spec] = ()
@@ -45,19 +49,16 @@ def page(
     tiles: Sequence[Tile] = (),
     warnings: Sequence[str] = (),
 ) -> str:
+    """One self-contained HTML file, with Plotly in it. Sections that are None are left out."""
     from plotly.offline import get_plotlyjs
 
     parts = {"title": title, "subtitle": subtitle, "tiles": tiles, "warnings": warnings}
-    return render(
-        "page.html",
-        **parts,
-        sections=list(filter(None, sections)),
-        plotly=get_plotlyjs(),
-        most_rows=MOST_ROWS,
-    )
+    shown = list(filter(None, sections))
+    return render("page.html", **parts, sections=shown, plotly=get_plotlyjs(), most_rows=MOST_ROWS)
 
 
 def render(template: str, **values: object) -> str:
+    """The text of a file in templates/, filled with these values."""
     return _templates().get_template(template).render(values)
 
 

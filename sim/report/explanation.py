@@ -18,19 +18,20 @@ if TYPE_CHECKING:
 
 
 def set_option(lever: "Tried") -> str:
-    """Ready to paste into a shell."""
+    """The --set option that repeats a lever, quoted for a shell."""
     value = yaml.safe_dump(lever.change, default_flow_style=True, sort_keys=False, width=10**6)
     return "--set " + shlex.quote(f"{lever.key}={value.splitlines()[0]}")
 
 
 def print_explanation(out: Console, explanation: "Explanation") -> None:
+    """Print the critical path, the bottlenecks and what each lever saves."""
     result = explanation.result
     print_warnings(out, result.warnings)
     out.print(result.name, style="bold")
     out.print(describe_layout(result.scenario))
     out.print("\nThe critical path", style="bold")
     print_kinds_of_time(out, explanation.critical_path_s, result.step_time_s)
-    out.print("\nWhat holds it up", style="bold")
+    out.print("\nBottlenecks", style="bold")
     for sentence in findings(result, explanation.critical_path_s, explanation.holdups):
         out.print(f"  - {sentence}")
     out.print("\nWhat would help (each simulated alone; gains do not add up)", style="bold")

@@ -1,4 +1,4 @@
-"""What holds a step up, in plain sentences."""
+"""A step's bottlenecks, in plain sentences."""
 
 from collections.abc import Iterator, Mapping
 
@@ -8,7 +8,10 @@ from sim.report import numbers
 from sim.report.phrases import largest_first
 
 
-def findings(result: Result, seconds: Mapping[str, float], holdups: Mapping[str, Holdup]) -> Iterator[str]:
+def findings(
+    result: Result, seconds: Mapping[str, float], bottlenecks: Mapping[str, Holdup]
+) -> Iterator[str]:
+    """Sentences on the critical path, given as `seconds` by kind of time, and on each bottleneck."""
     step = result.step_time_s
     ranked = [(kind, time) for kind, time in largest_first(seconds, step) if time >= NEGLIGIBLE * step]
     largest = ", ".join(f"{_part(time, step)} is {kind}" for kind, time in ranked[:3])
@@ -18,9 +21,9 @@ def findings(result: Result, seconds: Mapping[str, float], holdups: Mapping[str,
             f"The mean device waits {_part(bubble, step)} for other stages. "
             "The path has no bubble, since it follows their work."
         )
-    for name, holdup in holdups.items():
-        where = f" at position {holdup.get('position')}" if result.scenario.layout.pp > 1 else ""
-        yield _sentence(name, holdup, _part(holdup.get("seconds", 0.0), step), where)
+    for name, bottleneck in bottlenecks.items():
+        where = f" on pipeline rank {bottleneck.get('position')}" if result.scenario.layout.pp > 1 else ""
+        yield _sentence(name, bottleneck, _part(bottleneck.get("seconds", 0.0), step), where)
 
 
 def _part(time: float, step: float) -> str:
@@ -41,7 +44,7 @@ def _sentence(name: str, each: Holdup, part: str, where: str) -> str:
             )
         case "rank":
             slow = f" Its operators take {each['slowdown']:g} times as long." if each["slowdown"] > 1 else ""
-            return f"Rank {each['rank']}{where}, with the ranks that keep step with it, holds {part}.{slow}"
+            return f"Rank {each['rank']}{where}, with its rank group, holds {part}.{slow}"
         case "expert":
             return (
                 f"Layer {each['layer']} loses most to imbalance, {part}: in a micro-batch, its fullest rank "

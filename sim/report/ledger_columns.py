@@ -24,4 +24,5 @@ _CELLS: dict[str, Callable[[Row], str]] = {
 
 
 def cells(headers: Sequence[str], rows: Iterable[Row]) -> list[list[str]]:
+    """The text of these columns for each row of the ledger."""
     return [[_CELLS[header](row) for header in headers] for row in rows]

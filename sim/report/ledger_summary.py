@@ -16,6 +16,7 @@ _HEADERS = (*LABELS, "FLOPs", "least bytes", "corrections", "FLOP/B", "time", "o
 
 
 def print_ledger(out: Console, result: Result, rows: list[Row]) -> None:
+    """Print the ledger's rows, its totals by family and by traffic, and the answers drawn from it."""
     out.print(f"{result.name}: {describe_layout(result.scenario)}\n")
     title = "One call on one device (for routed experts: the mean expert, rows as run)"
     out.print(table(_HEADERS, cells(_HEADERS, rows), len(LABELS), title))

@@ -4,6 +4,7 @@ GIB, TERA = 2**30, 1e12
 
 
 def seconds(value: float) -> str:
+    """Seconds as text, in a unit that suits them: 12.35 ms."""
     for unit, size in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)):
         if abs(value) >= size:
             return f"{value / size:,.0f} {unit}" if abs(value) >= 1e4 else f"{value / size:.4g} {unit}"
@@ -11,11 +12,12 @@ def seconds(value: float) -> str:
 
 
 def signed_seconds(value: float) -> str:
+    """A difference in seconds as text, with its sign: +12.35 ms."""
     return f"+{seconds(value)}" if value > 0 else seconds(value)
 
 
 def scaled(value: float, unit: str = "") -> str:
-    """With a decimal prefix: 4.29 GB."""
+    """A number as text with a decimal prefix: 4.29 GB."""
     for power, prefix in reversed(list(enumerate(["", "k", "M", "G", "T", "P", "E"]))):
         if abs(value) >= 0.9995 * 1000**power:
             return f"{value / 1000**power:.3g} {prefix}{unit}".rstrip()
@@ -23,13 +25,15 @@ def scaled(value: float, unit: str = "") -> str:
 
 
 def count(value: float) -> str:
-    """As parameters and tokens are spoken of: 671B, 14.8T."""
+    """A count as text, as parameters and tokens are spoken of: 671B, 14.8T."""
     return scaled(value).replace("G", "B").replace(" ", "")
 
 
 def gib(value: float) -> str:
+    """Bytes as text in GiB: 79.6 GiB."""
     return f"{value / GIB:,.1f} GiB"
 
 
 def percent(share: float) -> str:
+    """A share of 1 as text: 41.2%."""
     return f"{share:.1%}"

@@ -28,4 +28,5 @@ SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "x", "star", "
 
 
 def marker(series: int) -> dict[str, str]:
+    """The Plotly colour and symbol of the series with this index."""
     return {"color": SERIES[series % len(SERIES)], "symbol": SYMBOLS[series % len(SYMBOLS)]}

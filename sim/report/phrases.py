@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from string import ascii_uppercase
 
 from sim.analysis.result import Result
-from sim.report import numbers
+from sim.report import numbers, palette
 from sim.spec.scenario import Scenario
 from sim.study.rows import as_text
 
-MEMORY_PARTS = ("weights", "gradients", "optimizer", "activations", "buffers")
+MEMORY_PARTS = tuple(palette.MEMORY)
 MEANINGS = {
     "compute": "forward and backward",
     "recompute": "forward work done again",
@@ -27,18 +27,19 @@ MEANINGS = {
 
 
 def largest_first(seconds: Mapping[str, float], step: float) -> list[tuple[str, float]]:
-    """The kinds of time that do not round to 0.0% of the step."""
+    """The kinds of time and their seconds, largest first, without those that round to 0.0% of the step."""
     ranked = sorted(seconds.items(), key=lambda item: -item[1])
     return [(kind, time) for kind, time in ranked if time / step >= 0.0005]
 
 
 def describe_range(result: Result) -> str:
-    """Empty where there is no likely range."""
+    """The step time's likely range as text; empty if there is none."""
     ends = " to ".join(map(numbers.seconds, result.likely_range_s or ()))
     return f"likely {ends}" if ends else ""
 
 
 def describe_layout(scenario: Scenario) -> str:
+    """One line with a scenario's devices, parallel degrees, schedule, precision and batch."""
     layout, training = scenario.layout, scenario.training
     degrees = [
         f"{axis} {size}"
@@ -52,6 +53,7 @@ def describe_layout(scenario: Scenario) -> str:
 
 
 def yes_or_no(truth: bool) -> str:
+    """A truth as "yes" or "no"."""
     return "yes" if truth else "no"
 
 
@@ -61,14 +63,15 @@ def letters(count: int) -> list[str]:
 
 
 def value_text(value: object) -> str:
-    """A setting's value, without quotes."""
+    """A setting's value as text, without quotes."""
     return value if isinstance(value, str) else json.dumps(value, default=str).replace('"', "")
 
 
 def settings_text(settings: Mapping[str, object]) -> str:
+    """Settings as a short label, without their sections: tp 2, pp 4."""
     return ", ".join(f"{key.split('.', 1)[-1]} {value_text(value)}" for key, value in settings.items())
 
 
 def as_options(settings: Mapping[str, object]) -> str:
-    """Ready to paste into a shell."""
+    """Settings as --set options, quoted for a shell."""
     return " ".join(f"--set {shlex.quote(f'{key}={as_text(value)}')}" for key, value in settings.items())

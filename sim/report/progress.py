@@ -15,7 +15,7 @@ LOG_EVERY_S = 5.0
 
 @contextmanager
 def progress_bar(things: str) -> Iterator[Progress]:
-    """A bar on a terminal; in a log, a line now and then."""
+    """A callback that shows how many `things` are done: a bar on a terminal, else a line now and then."""
     errors = console(stderr=True)
     columns = (
         TextColumn(things),

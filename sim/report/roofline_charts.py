@@ -1,4 +1,4 @@
-"""Every operator against its device's limits: matrix products on the roofline, the rest against HBM."""
+"""Every operator against its device's limits: GEMMs and attention on the roofline, the rest against HBM."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -35,6 +35,7 @@ class _Roof(NamedTuple):
 
 
 def roofline_of_run(result: Result, rows: list[Row]) -> Section:
+    """The roofline section for one run's ledger rows, with a series for each phase."""
     points = [
         _Points(phase, marker, [row for row in rows if row["phase"] == phase])
         for phase, marker in _PHASES.items()
@@ -43,6 +44,7 @@ def roofline_of_run(result: Result, rows: list[Row]) -> Section:
 
 
 def rooflines_of(results: Sequence[Result], names: Sequence[str]) -> Section:
+    """The roofline section for several runs, with a series for each."""
     points, roofs = [], []
     for index, (result, name) in enumerate(zip(results, names, strict=True)):
         rows, marker = result.details.ledger.rows(), palette.marker(index)
@@ -61,13 +63,13 @@ def _section(points: list[_Points], roofs: list[_Roof]) -> Section:
     return Section(
         "Roofline",
         "A mark is an operator, sized by its share of kernel time. Left of the ridge, HBM sets the limit. "
-        "Operators with no matrix product are drawn apart, against the HBM bandwidth.",
-        [_products(points, roofs), _streams(points, roofs)],
+        "Operators with no GEMM are drawn apart, against the HBM bandwidth.",
+        [_gemm_chart(points, roofs), _elementwise_chart(points, roofs)],
         side_by_side=True,
     )
 
 
-def _products(points: list[_Points], roofs: list[_Roof]) -> Spec:
+def _gemm_chart(points: list[_Points], roofs: list[_Roof]) -> Spec:
     traces = []
     for each in points:
         if rows := [row for row in each.rows if row["flops"]]:
@@ -89,10 +91,10 @@ def _products(points: list[_Points], roofs: list[_Roof]) -> Spec:
 
 
 def _callouts(points: list[_Points]) -> list[Spec]:
-    """Name the costliest products, passing over any that lies close to one already named."""
+    """Name the costliest GEMMs, passing over any that lies close to one already named."""
     found: list[Spec] = []
-    products = [row for each in points for row in each.rows if row["flops"]]
-    for row in sorted(products, key=lambda row: -row["time_share"]):
+    gemms = [row for each in points for row in each.rows if row["flops"]]
+    for row in sorted(gemms, key=lambda row: -row["time_share"]):
         x, y = math.log10(row["intensity"]), math.log10(row["flops"] / row["time_s"] / TERA)
         crowded = any(abs(x - each["x"]) <= 0.7 and abs(y - each["y"]) <= 0.09 for each in found)
         if len(found) < CALLOUTS and not crowded:
@@ -123,7 +125,7 @@ def _roof_lines(roofs: list[_Roof], least: float, most: float) -> Iterator[Spec]
             }
 
 
-def _streams(points: list[_Points], roofs: list[_Roof]) -> Spec:
+def _elementwise_chart(points: list[_Points], roofs: list[_Roof]) -> Spec:
     traces = []
     for each in points:
         if rows := [row for row in each.rows if not row["flops"]]:

@@ -17,6 +17,7 @@ SHOWN_LAYERS = 16
 
 
 def print_routing(out: Console, scenario: Scenario, study: RoutingStudy) -> None:
+    """Print the skew of the worst layers, and the step under each remedy."""
     worst = sorted(study.layers, key=lambda layer: -layer["max_over_mean"])[:SHOWN_LAYERS]
     title = f"{scenario.name}: skew by layer"
     if len(worst) < len(study.layers):
@@ -35,6 +36,7 @@ def print_routing(out: Console, scenario: Scenario, study: RoutingStudy) -> None
 
 
 def print_fitted_load(out: Console, fit: FittedLoad) -> None:
+    """Print a trace's skew beside that of the load fitted to it, and the options for that load."""
     figures = {"the trace": fit.trace, "fitted, before sampling noise": fit.fitted}
     rows = [[name, f"{each['max_over_mean']:.2f}", f"{each['cv']:.2f}"] for name, each in figures.items()]
     out.print("", table(["Load", "Max/mean", "CV"], rows))

@@ -17,6 +17,7 @@ from sim.report.timeline_chart import timeline_section
 
 
 def run_page(result: Result) -> str:
+    """The HTML page of one run."""
     run, rows = result.details.run, result.details.ledger.rows()
     path = critical_path(run)
     sections = [
@@ -26,7 +27,7 @@ def run_page(result: Result) -> str:
             sentences=list(findings(result, path.seconds, holdups(result, path))),
         ),
         timeline_section(run, path),
-        _by_position(result),
+        _by_pipeline_rank(result),
         roofline_of_run(result, rows),
         memory_section(result),
         experts_section(result),
@@ -39,7 +40,7 @@ def run_page(result: Result) -> str:
 
 
 def notebook_summary(result: Result) -> str:
-    """A small fragment with no script, since notebooks keep their output."""
+    """A result as a small HTML fragment, with no script, since notebooks keep their output."""
     kinds = [
         (kind, numbers.seconds(time), time / result.step_time_s, palette.KINDS[kind], MEANINGS[kind])
         for kind, time in largest_first(result.breakdown_s, result.step_time_s)
@@ -73,12 +74,12 @@ def _tiles(result: Result) -> list[Tile]:
     return tiles
 
 
-def _by_position(result: Result) -> Section | None:
+def _by_pipeline_rank(result: Result) -> Section | None:
     if len(result.stages) == 1:
         return None
     names = [str(stage["position"]) for stage in result.stages]
-    bars = time_bars(names, [stage["breakdown_s"] for stage in result.stages], "Position")
-    return Section("Along the pipeline", "The mean device at each position.", [bars])
+    bars = time_bars(names, [stage["breakdown_s"] for stage in result.stages], "Pipeline rank")
+    return Section("Along the pipeline", "The mean device of each pipeline rank.", [bars])
 
 
 def _kinds(result: Result, on_path: Mapping[str, float]) -> Table:

@@ -1,4 +1,4 @@
-"""A result in ten seconds: headline, where the time goes, memory, assumptions."""
+"""`run` in the terminal."""
 
 from rich.console import Console
 from rich.text import Text
@@ -10,6 +10,7 @@ from sim.report.terminal import print_kinds_of_time, print_warnings
 
 
 def print_result(out: Console, result: Result) -> None:
+    """Print a result's headline figures, breakdown, memory, routing, whole run and assumptions."""
     print_warnings(out, result.warnings)
     total, active = result.params["total"], result.params["active"]
     size = f"{numbers.count(total)} parameters"
@@ -29,7 +30,6 @@ def print_result(out: Console, result: Result) -> None:
 
 
 def _headline(out: Console, result: Result) -> None:
-
     likely = describe_range(result)
     if likely and not result.validated:
         likely += ", not validated"

@@ -13,7 +13,7 @@ NUMBERED = 10
 
 
 def search_page(name: str, rows: Sequence[Row]) -> str:
-    """Rows are {settings, result}; any with an error instead are left out."""
+    """The HTML page of a search. Rows are {settings, result}; any with an error instead are left out."""
     ranked = sorted((row for row in rows if "result" in row), key=lambda row: (not fits(row), step_time(row)))
     warnings = [] if any(map(fits, ranked)) else ["No layout fits in memory."]
     if not ranked:
@@ -38,7 +38,7 @@ def search_page(name: str, rows: Sequence[Row]) -> str:
 
 
 def front(points: Sequence[tuple[float, float]]) -> list[int]:
-    """The points that no other beats in both coordinates, from the least first coordinate up."""
+    """The Pareto front: indices of the points that no other beats in both coordinates, by the first."""
     kept: list[int] = []
     for index in sorted(range(len(points)), key=points.__getitem__):
         if not kept or points[index][1] < points[kept[-1]][1]:

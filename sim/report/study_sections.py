@@ -1,6 +1,6 @@
 """What the pages of comparisons, sweeps and searches share: how they list many results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sim.report import numbers
@@ -14,6 +14,7 @@ MOST_BARS = 32
 
 
 def figures(result: Mapping[str, Any]) -> tuple[str, ...]:
+    """A result's figures as text, in the order of HEADERS."""
     return (
         numbers.seconds(result["step_time_s"]),
         numbers.percent(result["mfu"]),
@@ -25,18 +26,22 @@ def figures(result: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def fits(row: Row) -> bool:
+    """Whether a row has a result that fits in memory."""
     return "result" in row and row["result"]["memory"]["fits"]
 
 
 def step_time(row: Row) -> float:
+    """A row's step time in seconds."""
     return float(row["result"]["step_time_s"])
 
 
 def varied_keys(rows: Sequence[Row]) -> list[str]:
+    """The keys in the rows' settings, in the order in which they first appear."""
     return list(dict.fromkeys(key for row in rows for key in row["settings"]))
 
 
 def breakdowns(rows: Sequence[Row], names: Sequence[str]) -> Section:
+    """The section with a bar of time by kind for each of the first MOST_BARS rows."""
     note = "The mean over devices."
     if len(rows) > MOST_BARS:
         note += f" The first {MOST_BARS} of {len(rows):,}."
@@ -44,7 +49,13 @@ def breakdowns(rows: Sequence[Row], names: Sequence[str]) -> Section:
     return Section("Where the time goes", note, [bars])
 
 
+def most_tokens(rows: Iterable[Row]) -> Row | None:
+    """The row with the most tokens a second; None if there are no rows."""
+    return max(rows, key=lambda row: row["result"]["tokens_per_s"], default=None)
+
+
 def results_table(rows: Sequence[Row]) -> Table:
+    """A numbered table of the rows' settings and figures."""
     keys = varied_keys(rows)
     cells = [
         (str(number), *(value_text(row["settings"].get(key, "")) for key in keys), *figures(row["result"]))
@@ -54,5 +65,6 @@ def results_table(rows: Sequence[Row]) -> Table:
 
 
 def result_hover(row: Row) -> list[str]:
+    """The lines of hover text for a row: its settings, then its figures."""
     shown = zip(HEADERS, figures(row["result"]), strict=True)
     return [settings_text(row["settings"]), *(f"{name}: {figure}" for name, figure in shown)]

@@ -4,7 +4,7 @@ from rich.console import Console
 
 from sim.report import numbers
 from sim.report.phrases import MEMORY_PARTS, as_options
-from sim.report.study_sections import fits
+from sim.report.study_sections import figures, fits, most_tokens
 from sim.report.terminal import print_warnings, table
 from sim.study.grid import Settings
 from sim.study.rows import Row, as_text
@@ -20,10 +20,9 @@ _IMPLIED = ("layout.sequence_parallel", "layout.schedule_file", "layout.partitio
 
 
 def print_sweep(out: Console, rows: list[Row]) -> None:
+    """Print a sweep's first MOST_ROWS rows as a table, and why the invalid ones cannot run."""
     keys, scaling = list(rows[0]["settings"]), any("scaling_efficiency" in row for row in rows)
-    fastest = max(
-        (row for row in rows if fits(row)), key=lambda row: row["result"]["tokens_per_s"], default=None
-    )
+    fastest = most_tokens(filter(fits, rows))
 
     def cells(row: Row) -> list[str]:
         values = [as_text(value) for value in row["settings"].values()]
@@ -42,6 +41,7 @@ def print_sweep(out: Console, rows: list[Row]) -> None:
 
 
 def print_findings(out: Console, found: Findings) -> None:
+    """Print a search's fastest layouts and its Pareto front, or the nearest miss if none fits."""
     out.print(f"{found.considered:,} valid layouts; {found.simulated:,} simulated.\n")
     if miss := found.nearest_miss:
         _print_miss(out, miss)
@@ -54,10 +54,11 @@ def print_findings(out: Console, found: Findings) -> None:
 
 
 def print_solution(out: Console, solution: Solution) -> None:
+    """Print the verdict of `solve`, and the figures at the value that it found."""
     result = solution.result
     out.print(solution.verdict, style="bold" if solution.value is not None else "bold red")
-    figures = _figures({"result": result.to_dict()})
-    named = ", ".join(f"{name} {figure}" for name, figure in zip(FIGURES, figures, strict=True))
+    shown = _figures({"result": result.to_dict()})
+    named = ", ".join(f"{name} {figure}" for name, figure in zip(FIGURES, shown, strict=True))
     out.print(f"There: {named}.")
     print_warnings(out, result.warnings)
 
@@ -100,6 +101,5 @@ def _pairs(settings: Settings) -> str:
 
 
 def _figures(row: Row) -> list[str]:
-    result = row["result"]
-    shares = map(numbers.percent, (result["mfu"], result["comm_share"]))
-    return [numbers.seconds(result["step_time_s"]), *shares, numbers.gib(result["memory"]["peak_bytes"])]
+    step, mfu, communication, _, memory, _ = figures(row["result"])
+    return [step, mfu, communication, memory]

@@ -12,6 +12,7 @@ from sim.report.study_sections import (
     Row,
     breakdowns,
     fits,
+    most_tokens,
     result_hover,
     results_table,
     step_time,
@@ -23,7 +24,7 @@ MOST_CURVES, MOST_LABELLED_CELLS = 8, 200
 
 
 def sweep_page(name: str, rows: Sequence[Row]) -> str:
-    """Rows are {settings, result} or {settings, error}."""
+    """The HTML page of a sweep. Rows are {settings, result} or {settings, error}."""
     done, refused = [row for row in rows if "result" in row], [row for row in rows if "result" not in row]
     keys = varied_keys(rows)
     sections = []
@@ -38,8 +39,7 @@ def sweep_page(name: str, rows: Sequence[Row]) -> str:
         sections.append(Section("Points that cannot run", table=Table(("settings", "why"), reasons, left=2)))
     fitting = [row for row in done if fits(row)]
     tiles = [Tile("Points", f"{len(rows):,}", f"{len(fitting):,} fit in memory, {len(refused):,} cannot run")]
-    if done:
-        best = max(fitting or done, key=lambda row: row["result"]["tokens_per_s"])
+    if best := most_tokens(fitting or done):
         title = "Most tokens a second" + (", of those that fit" if fitting else "; none fits")
         step = numbers.seconds(step_time(best))
         tiles.append(Tile(title, f"{step} a step", settings_text(best["settings"])))
@@ -47,7 +47,7 @@ def sweep_page(name: str, rows: Sequence[Row]) -> str:
 
 
 class _Grid:
-    """The key with the most values runs across; each combination of the others is a line."""
+    """A sweep's rows as lines: the key with most values runs across, and each mix of the others is a line."""
 
     def __init__(self, rows: Sequence[Row], keys: list[str]) -> None:
         values = {key: list(dict.fromkeys(value_text(r["settings"].get(key)) for r in rows)) for key in keys}
@@ -112,7 +112,7 @@ class _Grid:
         return Section("Step time", note, [chart([trace], x, y, min(140 + 36 * len(cells), 720))])
 
     def _across(self) -> tuple[Sequence[float], Spec]:
-        """Numbers and quantities stand at their true distances, and words at equal ones."""
+        """Each value's x, and the axis. Numbers stand at their true distances, and words at equal ones."""
         x, sizes = label_axis(plain(self._key), self._values), _magnitudes(self._values)
         if not sizes:
             return range(len(self._values)), x

@@ -13,7 +13,7 @@ from sim.report.phrases import MEANINGS, largest_first
 
 
 def console(stderr: bool = False) -> Console:
-    """Piped output is not squeezed into 80 columns."""
+    """A console without markup, on standard output or error. Piped output is not squeezed into 80 columns."""
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else max(150, shutil.get_terminal_size().columns)
     return Console(markup=False, highlight=False, emoji=False, stderr=stderr, width=width)
@@ -22,7 +22,7 @@ def console(stderr: bool = False) -> Console:
 def table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1, title: str | None = None
 ) -> Table:
-    """The first `left` columns are text; the rest are figures."""
+    """A table in the common style. The first `left` columns are text; the rest are figures."""
     result = Table(
         box=SIMPLE_HEAD,
         title=title,
@@ -39,11 +39,13 @@ def table(
 
 
 def print_warnings(out: Console, warnings: Iterable[str], indent: str = "") -> None:
+    """Print each warning in red."""
     for warning in warnings:
         out.print(f"{indent}Warning: {warning}", style="bold red")
 
 
 def print_kinds_of_time(out: Console, seconds: Mapping[str, float], step: float) -> None:
+    """Print a line with a bar for each kind of time, largest first. All times are in seconds."""
     for kind, time in largest_first(seconds, step):
         share = time / step
         bar = "#" * round(16 * share)

@@ -11,7 +11,10 @@ BAND = 0.1
 
 
 def validate_page(rows: Sequence[Row]) -> str:
-    """Rows hold id, source, moe, measured_s, predicted_s and error, which is a signed share."""
+    """The HTML page of a validation.
+
+    Rows hold id, source, moe, measured_s, predicted_s and error, which is a signed share.
+    """
     done = [row for row in rows if row.get("predicted_s")]
     warnings = [f"{len(rows) - len(done):,} runs could not be simulated."] if len(done) < len(rows) else []
     families = {"dense": [row for row in done if not row["moe"]], "MoE": [row for row in done if row["moe"]]}

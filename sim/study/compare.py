@@ -21,16 +21,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The results of several scenarios, each with its difference from the first."""
+
     results: list[Result]
     accounts: list[Row]  # one for each result; docs/studies.md lists the keys
 
     def to_dicts(self) -> list[dict[str, Any]]:
+        """Each result as plain data, with its difference from the first under `comparison`."""
         pairs = zip(self.results, self.accounts, strict=True)
         return [result.to_dict() | {"comparison": account} for result, account in pairs]
 
     @property
     def table(self) -> "pd.DataFrame":
-        """A row for each scenario."""
+        """A DataFrame with a row for each scenario."""
         return frame(
             {"settings": {"name": result.name, **account["layout"]}, "result": result.to_dict()}
             | {key: account[key] for key in ("speed_up", "tokens_per_dollar", "tokens_per_s_per_watt")}
@@ -48,34 +51,40 @@ def compare(
     scheduler: str | None = None,
     progress: Progress = silent,
 ) -> Comparison:
-    """With `best_layout`, each scenario first takes the winner of its own search, which `vary` may narrow."""
+    """Simulate the scenarios, and account for each one's difference from the first.
+
+    With `best_layout`, each scenario first takes the winner of its own search, which `vary` may narrow.
+    """
     if not isinstance(scenarios, list | tuple) or not scenarios:
         raise ScenarioError("compare takes a list of scenarios, as in compare(['moe-5t-gpu', 'moe-5t-asic'])")
     if best_layout:
         with Workers(jobs, scheduler) as workers:
-            chosen = [_at_its_best(source, vary, workers, progress) for source in scenarios]
+            chosen = [_with_best_layout(source, vary, workers, progress) for source in scenarios]
     elif vary or jobs or scheduler:
         raise ScenarioError("vary, jobs and scheduler steer the search for layouts; add --best-layout")
     else:
         chosen = [(load(source), {}) for source in scenarios]
     results = [simulate(scenario) for scenario, _ in chosen]
     accounts = [
-        _account(results[0], result) | {"layout": layout}
+        _against_first(results[0], result) | {"layout": layout}
         for result, (_, layout) in zip(results, chosen, strict=True)
     ]
     return Comparison(results, accounts)
 
 
-def _at_its_best(
+def _with_best_layout(
     source: Source, vary: Vary | None, workers: Workers, progress: Progress
 ) -> tuple[Scenario, Settings]:
-    """If nothing fits, the nearest miss, whose result carries that warning."""
+    """The scenario with its fastest layout, and that layout's settings.
+
+    If nothing fits it is the nearest miss, whose result carries that warning.
+    """
     found = find_layouts(source, vary, workers, top=1, progress=progress)
     settings = (found.nearest_miss or found.best[0])["settings"]
     return load(source, settings), settings
 
 
-def _account(first: Result, result: Result) -> Row:
+def _against_first(first: Result, result: Result) -> Row:
     device, rate = result.scenario.cluster.device, result.tokens_per_s_per_device
     return {
         "speed_up": result.tokens_per_s / first.tokens_per_s,
@@ -104,6 +113,6 @@ def _bound_changes(first: Result, result: Result) -> Iterable[Row]:
 
 
 def _operators(result: Result) -> dict[tuple[str, str], Row]:
-    """Of an operator that runs in several sizes, the one that takes longest."""
+    """The ledger's row for each operator and phase; of several sizes, the one that takes longest."""
     rows = sorted(result.details.ledger.rows(), key=lambda row: row["device_time_s"])
     return {(row["operator"], row["phase"]): row for row in rows}

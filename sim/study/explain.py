@@ -17,7 +17,7 @@ from sim.study.workers import Workers
 
 @dataclass(frozen=True)
 class Tried:
-    """A lever, simulated. `sim.load(scenario, {key: change})` gives the changed scenario."""
+    """A lever with the step that it gives. `sim.load(scenario, {key: change})` is the changed scenario."""
 
     what: str
     key: str
@@ -30,6 +30,8 @@ class Tried:
 
 @dataclass(frozen=True)
 class Explanation:
+    """A result with its critical path in seconds by kind, its bottlenecks, and the levers tried on it."""
+
     result: Result
     critical_path_s: dict[str, float]
     holdups: dict[str, Holdup]
@@ -37,6 +39,7 @@ class Explanation:
     refused: dict[str, str]  # for each lever that cannot run, why
 
     def to_dict(self) -> dict[str, Any]:
+        """The explanation as plain data, as --json prints it."""
         return {
             "step_time_s": self.result.step_time_s,
             "critical_path_s": dict(self.critical_path_s),
@@ -48,7 +51,7 @@ class Explanation:
 
 
 def explain(scenario: Scenario, jobs: int | None = None, progress: Progress = silent) -> Explanation:
-    """One simulation, then one for each lever, in `jobs` processes."""
+    """Find what limits a scenario's step: one simulation, then one for each lever, in `jobs` processes."""
     candidates, refused, tried = levers(scenario), {}, []
     with Workers(jobs) as workers:
         result = simulate(scenario)

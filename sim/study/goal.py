@@ -17,11 +17,14 @@ _CEILINGS = {"compute": "the matrix peak", "memory": "the memory bandwidth", "ve
 
 @dataclass(frozen=True)
 class Goal:
+    """A figure of a result, such as `mfu`, and the value that it must reach."""
+
     figure: str
     value: float
 
     @classmethod
     def read(cls, target: dict[str, Any]) -> Self:
+        """The goal of a target such as {"mfu": "40%"} or {"step_time_s": "800 ms"}."""
         if len(target) != 1:
             raise ScenarioError("target: give one figure and its value, as in mfu=0.4")
         ((written, given),) = target.items()

@@ -18,20 +18,20 @@ Progress = Callable[[int, int], None]  # told how many are done, and of how many
 
 
 def silent(done: int, total: int) -> None:
-    """The progress of a study that nobody watches."""
+    """A progress callback that shows nothing."""
 
 
 def loaded_if_valid(
     source: Source, overrides: Mapping[str, Any] | None = None, profile: Path | None = None
 ) -> Source:
-    """A scenario, or else its document: what a study varies may be just what is missing or at fault."""
+    """The scenario or, if it is invalid, its document, since a study may vary just what is at fault."""
     with suppress(ScenarioError):
         return load(source, overrides, profile=profile)
     return resolve(source, overrides, profile)
 
 
 def choices_of(vary: Vary | None) -> Choices:
-    """Plain lists without repeats. A text is read as on the command line: 'a,b,c'."""
+    """Each varied key's values, as a list without repeats. A text is read as on the command line: 'a,b'."""
     choices: Choices = {}
     for written, given in (vary or {}).items():
         key = written.strip().lower()
@@ -46,7 +46,7 @@ def choices_of(vary: Vary | None) -> Choices:
 
 
 def split_values(key: str, text: str) -> list[Any]:
-    """A YAML list without its brackets, so that a value may be a list or a mapping itself."""
+    """The values in 'a,b,c', read as a YAML list so that each may be a list or a mapping itself."""
     values = documents.parse(f"[{text}]", f"the values of {key}")
     if not isinstance(values, list):
         raise ScenarioError(f"{key}: cannot read '{text}'; list the values as in {key}=a,b,c")
@@ -54,13 +54,14 @@ def split_values(key: str, text: str) -> list[Any]:
 
 
 def points_of(choices: Choices) -> list[Settings]:
+    """Every combination of the choices, with the last key changing fastest."""
     if (count := math.prod(map(len, choices.values()))) > limits.SWEEP_POINTS:
         raise ScenarioError(f"{count:,} points are past the limit of {limits.SWEEP_POINTS:,}; vary less")
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
 def then(first: Mapping[str, Any] | None, later: Mapping[str, Any]) -> Settings:
-    """Overrides apply in order, so a key that is set again takes its later place."""
+    """The overrides `first` followed by `later`. They apply in order, so a key set again moves to the end."""
     return {key: value for key, value in (first or {}).items() if key not in later} | dict(later)
 
 

@@ -8,13 +8,15 @@ from sim.spec.units import BANDWIDTH, FLOP_RATE
 
 
 class Lever(NamedTuple):
+    """One change to a scenario that might shorten its step."""
+
     what: str
     key: str
     change: Any  # the key's new value, as `sim.load` takes it
 
 
 def levers(scenario: Scenario) -> list[Lever]:
-    """Some may break a layout rule; loading them tells."""
+    """The changes that apply to a scenario. Some may break a layout rule, which shows on loading them."""
     return [
         lever
         for find in (_hardware, _faults, _routing, _overlaps, _software, _schedules)

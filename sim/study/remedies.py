@@ -29,16 +29,21 @@ _IN_ORDER = {"routing.placement": "contiguous", "routing.redundant_experts": 0}
 
 @dataclass(frozen=True)
 class RoutingStudy:
+    """A scenario's skew in each MoE layer, and its step under each remedy."""
+
     layers: list[dict[str, Any]]
     remedies: list[dict[str, Any]]  # the scenario as it is comes first, and the balanced bound last
     notes: list[str]
 
 
 def remedies(scenario: Scenario, jobs: int | None = 1, progress: Progress = silent) -> RoutingStudy:
-    """Each row's `settings`, laid over the scenario, give that row. `jobs=None` uses every core."""
+    """Simulate each remedy for a scenario's skew, in `jobs` processes; None uses every core.
+
+    Each row's `settings`, laid over the scenario, give that row.
+    """
     layers, steps = skew_by_layer(scenario), _judged_steps(scenario)
     same_steps = {"routing.trace_steps": steps} if steps else {}
-    tried = [(AS_IT_IS, {}), *_capacities(scenario), *_placements(scenario), *_reaches(scenario)]
+    tried = [(AS_IT_IS, {}), *_capacities(scenario), *_placements(scenario), *_locality_remedies(scenario)]
     tried = [(name, same_steps | settings) for name, settings in tried]
     tried.append((BOUND, {"routing.load": "balanced"} | _DROPLESS | _IN_ORDER))
     rows, notes = [], list(_notes(scenario, steps))
@@ -104,7 +109,7 @@ def _placements(scenario: Scenario) -> Iterator[Remedy]:
     yield f"{redundant} redundant experts", {"routing.redundant_experts": redundant}
 
 
-def _reaches(scenario: Scenario) -> Iterator[Remedy]:
+def _locality_remedies(scenario: Scenario) -> Iterator[Remedy]:
     """The remedies that send tokens less far."""
     moe, layout = moe_of(scenario), scenario.layout
     if layout.ep == 1:

@@ -22,6 +22,7 @@ def as_text(value: Any) -> str:
 
 
 def flatten(row: Row) -> Row:
+    """A row as one flat mapping of its settings and figures, with keys such as `memory.peak_bytes`."""
     settings, result = row["settings"], row.get("result")
     flat = {
         key: as_text(value) if isinstance(value, list | dict) else value for key, value in settings.items()
@@ -36,6 +37,7 @@ def flatten(row: Row) -> Row:
 
 
 def frame(rows: Iterable[Row]) -> "pd.DataFrame":
+    """A DataFrame of the flattened rows."""
     import pandas as pd
 
     return pd.DataFrame(map(flatten, rows))

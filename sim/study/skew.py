@@ -18,13 +18,17 @@ from sim.workload.primitives import Primitives
 
 
 def moe_of(scenario: Scenario) -> Moe:
+    """The scenario's `model.moe` section. A dense model is refused."""
     if scenario.model.moe is None:
         raise ScenarioError(f"{scenario.name}: the model has no experts to route to; try mixtral-8x7b")
     return scenario.model.moe
 
 
 def skew_by_layer(scenario: Scenario) -> list[dict[str, Any]]:
-    """For the first expert group. Each figure is taken for each micro-batch and step, then averaged."""
+    """The figures of skew for each MoE layer, in the first expert group.
+
+    Each figure is taken for each micro-batch and step, then averaged.
+    """
     ridge, steps = ridge_rows(scenario), [Loads(scenario, step) for step in replayed_steps(scenario)]
     return [
         _skew([loads.of(layer) for loads in steps], scenario.layout.ep, ridge)
@@ -33,7 +37,7 @@ def skew_by_layer(scenario: Scenario) -> list[dict[str, Any]]:
 
 
 def ridge_rows(scenario: Scenario) -> float:
-    """With fewer rows than this, an expert's forward products wait for memory; it may be infinite."""
+    """The rows below which an expert's forward GEMMs are memory-bound; infinite if they always are."""
     operators, device = mixture(Primitives(scenario), moe_of(scenario)), scenario.cluster.device
     kernels = [kernel for each in operators for kernel in kernels_of(each.forward) if kernel.per_expert]
     # Each row's arithmetic leaves time to move this many bytes beyond its own, and the weights need it.
@@ -57,10 +61,12 @@ def as_trace(scenario: Scenario) -> Trace:
 
 
 def max_over_mean(rows: Floats) -> float:
+    """The largest entry of the last axis over its mean, averaged over the other axes."""
     return float((rows.max(axis=-1) / rows.mean(axis=-1)).mean())
 
 
 def variation(rows: Floats) -> float:
+    """The coefficient of variation along the last axis, averaged over the other axes."""
     return float((rows.std(axis=-1) / rows.mean(axis=-1)).mean())
 
 

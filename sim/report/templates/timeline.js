@@ -1,6 +1,6 @@
 // Plotly gives the axes, the legend and the zoom. The slices are too many for it, so they go on a canvas behind.
 
-const MOST_PIECES = 12000; // in view; with more, whole passes are drawn
+const MOST_OPS = 12000; // in view; with more, whole passes are drawn
 const LANES = [[-0.42, 0.12], [0.16, 0.42]]; // top and bottom of compute and of communication, about a row's middle
 const ARRAYS = { float32: Float32Array, float64: Float64Array, uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array };
 
@@ -23,7 +23,7 @@ function duration(seconds) {
 
 async function drawTimeline(element, spec, config) {
   const [canvas, axes, tip] = element.children;
-  const [passes, pieces, transfers, path] = ["passes", "pieces", "transfers", "path"].map((name) => unpack(spec[name]));
+  const [passes, ops, transfers, path] = ["passes", "pieces", "transfers", "path"].map((name) => unpack(spec[name]));
   const { margin, height } = spec.chart.layout;
   const tall = height - margin.t - margin.b;
   const pen = canvas.getContext("2d");
@@ -37,9 +37,9 @@ async function drawTimeline(element, spec, config) {
     pen.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(pen, { font: "10px system-ui, sans-serif", textBaseline: "middle", textAlign: "center" });
     x = (time) => Math.min(Math.max(((time - from) / (to - from)) * wide, -2), wide + 2);
-    const near = within(pieces, from, to);
-    const detailed = near.length > 0 && near.length <= MOST_PIECES && to - from < spec.step / 2;
-    shown = [detailed ? [pieces, near] : [passes, within(passes, from, to)], [transfers, within(transfers, from, to)]];
+    const near = within(ops, from, to);
+    const detailed = near.length > 0 && near.length <= MOST_OPS && to - from < spec.step / 2;
+    shown = [detailed ? [ops, near] : [passes, within(passes, from, to)], [transfers, within(transfers, from, to)]];
     shown.forEach(([slices, indices], lane) => indices.forEach((i) => paintSlice(slices, i, lane)));
     paintPath();
   }

@@ -1,4 +1,4 @@
-"""One numeric key of a scenario, which can be turned."""
+"""The variable that `solve` changes: one numeric key of a scenario."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,9 @@ READABLE = 31  # a unit is chosen to give a number near this, so from 1 to 1,000
 NEIGHBOURS = 4096  # whole numbers tried on each side of one that the rules refuse
 
 
-class Dial:
+class SolverVariable:
+    """One numeric key of a scenario. Its values are in seconds, bytes and FLOPs if it has a unit."""
+
     def __init__(self, scenario: Scenario, key: str) -> None:
         self._scenario, self.key = scenario, key
         written = _look_up(scenario, key)
@@ -31,9 +33,11 @@ class Dial:
             raise ScenarioError(f"{key}: is 0, which gives no scale; --set it to a value to start from")
 
     def at(self, value: float) -> Scenario:
+        """The scenario with the key set to this value."""
         return load(self._scenario, {self.key: self._dimension.write(value) if self._dimension else value})
 
     def show(self, value: float) -> str:
+        """A value as text, in a unit that suits it."""
         if not self._dimension:
             return f"{value:,}" if self.whole else f"{value:.5g}"
         sizes = {unit: self._dimension.parse(f"1 {unit}") for unit in self._dimension.shown}
@@ -41,10 +45,11 @@ class Dial:
         return f"{value / sizes[unit]:.5g} {unit}"
 
     def rounded(self, value: float) -> float:
+        """A value rounded to a whole number for a count, and otherwise to five digits."""
         return round(value) if self.whole else float(f"{value:.5g}")
 
     def every_value(self) -> list[int] | None:
-        """In rising order, for a count that must divide another and so has few values."""
+        """All values to try, rising, for a count that must divide another and so has few; else None."""
         scenario = self._scenario
         if self.key == "training.micro_batch":
             return divisors(scenario.training.global_batch // scenario.dp)
