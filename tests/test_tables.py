@@ -5,17 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sim.formats import cells, notations
+from sim.formats import notations
 from sim.formats.output import declare_outputs, open_output, write_csv, write_text
 from sim.formats.tables import read_table
 from sim.spec.errors import ScenarioError
 
 
-@pytest.fixture(params=["small", "large"])
-def table_of(tmp_path, monkeypatch, request):
-    if request.param == "large":
-        monkeypatch.setattr(cells, "_ARROW_FROM_BYTES", 0)
-
+@pytest.fixture
+def table_of(tmp_path):
     def read(content, expect=("name", "time_us")):
         path = tmp_path / "t.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -33,6 +30,8 @@ def table_of(tmp_path, monkeypatch, request):
         ("sep=;\nname;time_us\na;1.5\nb;2'000\n", [3, 4]),
         ('Timings, all of them, today\n\nname, time_us\n"a", 1.5\n,\n\nb,"2,000"\n', [4, 7]),
         (",,,\n,Timings,,\n,NAME ,,time_us\n,a,,1.5\n,b,,2e3,,\n", [4, 5]),
+        ('name,time_us\na,1.5,""\n "b", "2000",\n', [2, 3]),
+        ('name,"Time\nus"\n"a\n\n",1.5,\n"\nb",2000\n', [5, 7]),
     ],
 )
 def test_every_way_of_saving_gives_the_same_table(table_of, content, lines):
@@ -59,6 +58,10 @@ def test_the_header_is_found_without_expected_names(table_of):
         ("name,time_us\na,1e999\n", "line 2: time_us is '1e999'"),
         ("name,time_us\na,1\nb", "line 3: time_us is empty"),
         ("name,time_us\na,1,5\n", "line 2: 3 cells under a header of 2"),
+        ('name,time_us\n"a\n",1\nb,1,"5,6"\nc,1,2,3\n', "line 4: 3 cells under a header of 2"),
+        ('name,time_us\na,1\n"b,2\nc,3\n', "line 4: time_us is empty"),
+        pytest.param('name,time_us\na,1\n"b,2\n' + "c,3\n" * 10**6, "line 3: .* quote left open", id="open"),
+        pytest.param("name,time_us\na,1\nb,2" + "," * 20_000, "line 3: .* 20,000 cells", id="wide"),
         ("name,time\na,1\n", "line 1: no column 'time_us'; found name, time"),
         ("name,Name\na,b\n", "2 columns are named 'name'"),
         ("name,time_us\n", "no rows"),
@@ -78,7 +81,6 @@ def test_an_empty_cell_may_be_given_a_value(table_of):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_numbers_survive_any_notation(table_of, monkeypatch, seed):
-    monkeypatch.setattr(cells, "_CELLS_AT_ONCE", 16)
     monkeypatch.setattr(notations, "_TEXTS_AT_ONCE", 7)
     values = np.random.default_rng(seed).integers(-(10**9), 10**9, 30) / 100
     separator, marks = ",;\t"[seed % 3], str.maketrans(",.", [",.", ".,", " ,", "'."][seed % 4])

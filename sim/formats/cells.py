@@ -1,13 +1,11 @@
-"""The bytes of a CSV file as rows, or as arrays in which each cell points to its text."""
+"""The rows of a CSV file below its header, as arrays in which each cell points to its text."""
 
-import csv
-import io
+import re
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import count, islice
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import mode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,105 +14,96 @@ from numpy.typing import NDArray
 from sim.spec.errors import ScenarioError
 
 TABLE_CELLS = 100_000_000
-_CELLS_AT_ONCE = 20_000  # Python's strings take many times the memory of the arrays
-_ARROW_FROM_BYTES = 2**20  # for less, importing it takes longer than it saves
+TABLE_COLUMNS = 20_000  # more than a spreadsheet has; Arrow takes 10 kB for each
 
 Texts = NDArray[Any]  # of numpy's variable-width strings
 
 
 class Cells(NamedTuple):
-    """Cells repeat, so their texts are stored and parsed far less often than they occur."""
+    """A table's cells. They repeat, so a text is stored and parsed far less often than it occurs."""
 
     texts: Texts  # stripped
     indices: NDArray[np.int32]  # [row, column], into `texts`
-    lines: NDArray[np.int64]  # the file's line for each row, from 1
+    lines: NDArray[np.int64]  # [row]: the file's line that it ends on, from 1
 
 
-class _Irregular(Exception):
-    """The file has quotes or rows of other widths."""
+def read_cells(path: Path, content: bytes, separator: str, header_line: int, width: int) -> Cells:
+    """The rows after `header_line` of UTF-8 `content`, whose lines end in LF, each with `width` cells.
+
+    Spreadsheets leave off the empty cells at the end of a row, or add some; both are put right.
+    """
+    body = b"".join(content.split(b"\n", header_line)[header_line:]).rstrip(b"\n") + b"\n"
+    body = re.sub(rf' (?<![^{separator}\n] ) *"'.encode(), b'"', body)  # Arrow wants no space before a quote
+    if (most_rows := body.count(b"\n")) * width > TABLE_CELLS:
+        raise ScenarioError(f"{path}: more cells than the limit of {TABLE_CELLS:,}")
+    usual = mode(
+        [line.count(separator.encode()) + 1 for line in body[:100_000].splitlines() if line] or [width]
+    )
+    texts, indices = [np.array([""], np.dtypes.StringDType())], np.zeros((most_rows, width), np.int32)
+    heights, too_wide = np.zeros(most_rows, np.int64), list[tuple[int, int]]()
+    try:
+        for rows, written, found in _batches(body, separator, usual, np.arange(most_rows)):
+            indices[rows, : found.shape[1]] = found[:, :width] + sum(map(len, texts))
+            texts.append(np.array([text.strip() for text in written], np.dtypes.StringDType()))
+            heights[rows] = 1
+            if "\n" in "".join(written):  # in a quoted cell
+                heights[rows] += np.array([text.count("\n") for text in written])[found].sum(axis=1)
+            overflowing = rows[(texts[-1][found[:, width:]] != "").any(axis=1)]
+            too_wide += [(row, found.shape[1]) for row in overflowing[:1]]
+    except ValueError:  # as ArrowInvalid is
+        suspects = [(text.count(b'"') % 2, len(text) > TABLE_COLUMNS) for text in body.split(b"\n")]
+        raise ScenarioError(
+            f"{path}, line {header_line + 1 + suspects.index(max(suspects))}: the row is past the limit of "
+            f"1 MiB or {TABLE_COLUMNS:,} cells; is a quote left open?"
+        ) from None
+    lines = header_line + np.cumsum(heights[heights > 0]).clip(max=most_rows)
+    if too_wide:
+        row, count = min(too_wide)
+        raise ScenarioError(
+            f"{path}, line {lines[row]}: {count} cells under a header of {width}; "
+            "remove the extra ones, or quote a cell that holds the separator"
+        )
+    return Cells(np.concatenate(texts), indices[: len(lines)], lines)
 
 
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    content: bytes
-    separator: str
+def _batches(
+    body: bytes | bytearray, separator: str, width: int, rows: NDArray[np.intp]
+) -> Iterator[tuple[NDArray[np.intp], list[str], NDArray[np.int32]]]:
+    """Each batch's share of the numbers in `rows`, its distinct texts, and [row, column] indices into them.
 
-    def rows(self, after_line: int = 0) -> Iterator[tuple[int, list[str]]]:
-        """Each with the line that it ends on."""
-        text = io.TextIOWrapper(io.BytesIO(self.content), encoding="utf-8-sig", newline="")
-        reader = csv.reader(islice(text, after_line, None), delimiter=self.separator, skipinitialspace=True)
-        try:
-            for row in reader:
-                if row:
-                    yield after_line + reader.line_num, row
-        except csv.Error as error:
-            raise ScenarioError(f"{self.path}, line {after_line + reader.line_num}: {error}") from None
+    Arrow reads rows of one width, so those of each other width are set aside and read afterwards.
+    """
+    import pyarrow as pa
+    from pyarrow import csv
 
-    def cells(self, after_line: int, width: int) -> Cells:
-        if len(self.content) >= _ARROW_FROM_BYTES:
-            with suppress(_Irregular):
-                return self._joined(self._regular_batches(after_line, width), width)
-        return self._joined(self._batches(after_line, width), width)
+    if width > TABLE_COLUMNS:
+        raise ValueError(width)
+    others: defaultdict[int, tuple[bytearray, array[int]]] = defaultdict(lambda: (bytearray(), array("q")))
 
-    def _batches(self, after_line: int, width: int) -> Iterator[Cells]:
-        rows = self.rows(after_line)
-        while True:
-            cells, lines = [], []
-            for line, row in islice(rows, 1 + _CELLS_AT_ONCE // width):
-                cells += row if len(row) == width else self._fitted(row, width, line)
-                lines.append(line)
-            if not lines:
-                return
-            index: defaultdict[str, int] = defaultdict(count().__next__)  # a new text takes the next number
-            indices = np.array([index[text] for text in cells], dtype=np.int32)
-            yield Cells(_stripped(index), indices.reshape(-1, width), np.array(lines))
+    def set_aside(row: Any) -> str:
+        text, positions = others[row.actual_columns]
+        text += f"{row.text}\n".encode()
+        positions.append(row.number - 1)
+        return "skip"
 
-    def _fitted(self, row: list[str], width: int, line: int) -> list[str]:
-        """Spreadsheets leave off the empty cells at the end of a row, or add some."""
-        if "".join(row[width:]).strip():
-            raise ScenarioError(
-                f"{self.path}, line {line}: {len(row)} cells under a header of {width}; "
-                "remove the extra ones, or quote a cell that holds the separator"
-            )
-        return row[:width] + [""] * (width - len(row))
-
-    def _regular_batches(self, after_line: int, width: int) -> Iterator[Cells]:
-        """Arrow is several times quicker, but cannot number the lines unless each is one whole row."""
-        import pyarrow as pa
-        from pyarrow import csv as arrow
-
-        names, line = [str(column) for column in range(width)], after_line + 1
-        try:
-            for batch in arrow.open_csv(
-                pa.BufferReader(self.content),
-                arrow.ReadOptions(column_names=names, skip_rows=after_line, use_threads=False),
-                arrow.ParseOptions(delimiter=self.separator, quote_char=False, ignore_empty_lines=False),
-                arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-            ):
-                encoded = pa.concat_arrays(batch.columns).dictionary_encode()
-                texts = encoded.dictionary.to_pylist()
-                if '"' in "".join(texts):
-                    raise _Irregular
-                # Array.to_numpy would import pandas.
-                by_column = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(encoded))
-                indices = by_column.reshape(width, -1).T
-                yield Cells(_stripped(texts), indices, np.arange(line, line + len(indices)))
-                line += len(indices)
-        except pa.ArrowInvalid:
-            raise _Irregular from None
-
-    def _joined(self, batches: Iterable[Cells], width: int) -> Cells:
-        parts = [Cells(_stripped([]), np.empty((0, width), np.int32), np.empty(0, np.int64))]
-        texts = cells = 0
-        for batch in batches:
-            parts.append(batch._replace(indices=batch.indices + texts))
-            texts += len(batch.texts)
-            cells += batch.indices.size
-            if cells > TABLE_CELLS:
-                raise ScenarioError(f"{self.path}: more cells than the limit of {TABLE_CELLS:,}")
-        return Cells(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _stripped(texts: Iterable[str]) -> Texts:
-    return np.array([text.strip() for text in texts], dtype=np.dtypes.StringDType())
+    names = [str(column) for column in range(width)]
+    reader = csv.open_csv(
+        pa.BufferReader(body),
+        csv.ReadOptions(column_names=names, use_threads=False),
+        csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    batches = [pa.concat_arrays(batch.columns).dictionary_encode() for batch in reader]
+    kept = np.delete(rows, [position for _, positions in others.values() for position in positions])
+    for encoded in batches:
+        # Array.to_numpy would import pandas.
+        found = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(encoded)).reshape(width, -1).T
+        yield kept[: len(found)], encoded.dictionary.to_pylist(), found
+        kept = kept[len(found) :]
+    for other_width, (text, positions) in others.items():
+        yield from _batches(text, separator, other_width, rows[positions])

@@ -1,5 +1,7 @@
 """CSV as people and spreadsheets save it, with the file's line number kept for every row."""
 
+import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -12,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.formats.cells import Source, Texts
+from sim.formats.cells import Texts, read_cells
 from sim.formats.notations import readings
 from sim.spec.documents import read_bytes
 from sim.spec.errors import ScenarioError
@@ -97,12 +99,11 @@ def column_name(text: str) -> str:
 
 def read_table(path: Path, expect: Collection[str] = ()) -> Table:
     """The table in `path`. The names in `expect` need not all be there: they tell the header from a title."""
-    content = read_bytes(path, TABLE_BYTES)
-    try:
-        header = _find_header(path, content, expect)
-        texts, cells, lines = Source(path, content, header.separator).cells(header.line, len(header.names))
-    except UnicodeDecodeError:
-        raise _not_text(path) from None
+    content = read_bytes(path, TABLE_BYTES).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\0" in content or content.decode(errors="replace").encode() != content:
+        raise ScenarioError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'")
+    header = _find_header(path, content, expect)
+    texts, cells, lines = read_cells(path, content, header.separator, header.line, len(header.names))
     filled = (texts != "")[cells]
     used = [index for index, name in enumerate(header.names) if name or filled[:, index].any()]
     names = tuple(header.names[index] or f"unnamed_{index + 1}" for index in used)
@@ -116,21 +117,17 @@ def read_table(path: Path, expect: Collection[str] = ()) -> Table:
     return table if filled.all() else table.take(filled.any(axis=1))
 
 
-def _not_text(path: Path) -> ScenarioError:
-    return ScenarioError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'")
-
-
 def _find_header(path: Path, content: bytes, expect: Collection[str]) -> _Header:
     """The first of the rows that look most like a header, under any separator."""
-    if b"\0" in content:
-        raise _not_text(path)
     candidates = []
     for separator in SEPARATORS:
-        with suppress(ScenarioError):  # under the wrong separator a wide row is one oversized cell
-            for line, row in islice(Source(path, content, separator).rows(), HEADER_WITHIN_ROWS):
+        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig")
+        rows = csv.reader(text, delimiter=separator, skipinitialspace=True)
+        with suppress(csv.Error):  # under the wrong separator a wide row is one oversized cell
+            for row in islice(filter(None, rows), HEADER_WITHIN_ROWS):
                 names = [column_name(cell) for cell in row]
                 if any(names) and not row[0].lower().startswith("sep="):
-                    candidates.append(_Header(separator, line, names))
+                    candidates.append(_Header(separator, rows.line_num, names))
     if not candidates:
         raise ScenarioError(f"{path}: it is empty, or holds no table")
 
