@@ -18,8 +18,8 @@ from plots import scatter
 
 import sim
 from sim.analysis import confidence
-from sim.study.scoring import Row, score
-from sim.study.validate import row_of
+from sim.fit.scoring import Row, score
+from sim.fit.validate import row_of
 
 DOCS = Path(__file__).parent.parent / "docs"
 NEAR_THE_LIMIT = 0.8  # of a device's memory

@@ -9,11 +9,11 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
+from sim.fit.calibrate import calibrate
+from sim.fit.measurements import Measurements
+from sim.fit.scoring import LARGE_SWEEP
+from sim.fit.validate import validate
 from sim.formats.runs import MeasuredRun, read_runs
-from sim.study.calibrate import calibrate
-from sim.study.evidence import Evidence
-from sim.study.scoring import LARGE_SWEEP
-from sim.study.validate import validate
 
 GIVEN = 3
 
@@ -22,7 +22,7 @@ def errors_on_the_rest(runs: list[MeasuredRun], seed: int) -> tuple[float, float
     """Before and after calibrating on runs drawn at random."""
     given = random.Random(seed).sample(runs, GIVEN)
     rest = [run for run in runs if run not in given]
-    profile = calibrate(Evidence(given)).profile
+    profile = calibrate(Measurements(given)).profile
     before, after = (validate(rest, profile=each).summary["mean_abs_error"] for each in (None, profile))
     return before, after
 

@@ -15,16 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 from preset_files import microseconds, rounded, update_preset
 
+from sim.fit.kernels import RANGES, fit_curves, predict, with_curves
+from sim.fit.timed_kernels import as_kernels
 from sim.formats.kernel_timings import COLUMNS, Timings, timings_in
 from sim.formats.tables import Table, read_table
+from sim.hardware.roofline import ideal_time
 from sim.loading import RESOLVER
 from sim.spec import presets
 from sim.spec.arrays import Floats
 from sim.spec.curves import Curves
 from sim.spec.device import Device
-from sim.study.fit_kernels import RANGES, KernelFit, fit_curves, roofline_time, with_curves
-from sim.study.fitting import median_error
-from sim.study.timed_kernels import as_kernels
 
 KINDS = ("gemm", "grouped_gemm", "attention")
 
@@ -124,16 +124,27 @@ def _held_out(group: Timings) -> NDArray[np.bool_]:
     return np.array([zlib.crc32(str(shape).encode()) % 4 == 0 for shape in shapes])
 
 
+@dataclass(frozen=True)
+class KernelFit:
+    device: Device  # with the fitted curves
+    values: dict[str, float]
+
+
+def _fitted(device: Device, timings: Sequence[Timings], free: Sequence[str]) -> KernelFit:
+    values = fit_curves(device, timings, free).values
+    return KernelFit(with_curves(device, values), values)
+
+
 def _fit(plan: Plan, timings: Sequence[Timings], fitted: dict[str, Device]) -> KernelFit:
     device = Device.model_validate(RESOLVER.lay_over({}, plan.preset, presets.FOLDERS["device"], "device"))
     device = with_curves(device, dict(fitted[plan.relative].curves if plan.relative else Curves()))
     timings = [group for group in timings if len(group)]
-    result = fit_curves(device, timings, plan.free)
+    result = _fitted(device, timings, plan.free)
     if plan.relative or any(group.kind != "attention" and "fp8" not in group.dtype for group in timings):
         return result
     # With only fp8 GEMMs to go by, 16-bit ones are taken to come as near their peak.
     device = with_curves(device, {"sustained_peak": result.device.curves.sustained_peak_fp8})
-    return fit_curves(device, timings, [name for name in plan.free if name != "sustained_peak"])
+    return _fitted(device, timings, [name for name in plan.free if name != "sustained_peak"])
 
 
 def _label(group: Timings) -> str:
@@ -146,8 +157,10 @@ def _label(group: Timings) -> str:
 
 def _errors(fit: KernelFit, group: Timings) -> Floats:
     """Three rows: the plain roofline's errors, the curves' errors, and 1 for a shape of training size."""
-    predicted = np.array([roofline_time(group, fit.device), fit.predict(group)])
-    return np.vstack([predicted / group.seconds - 1, as_kernels(group).at_training_size])
+    timed = as_kernels(group)
+    roofline = timed.experts * sum(ideal_time(kernel, fit.device) for kernel in timed.kernels)
+    predicted = np.array([roofline, predict(timed, fit.device, fit.values)])
+    return np.vstack([predicted / group.seconds - 1, timed.at_training_size])
 
 
 def _print_table(errors: dict[tuple[str, str], list[Floats]]) -> None:
@@ -155,7 +168,9 @@ def _print_table(errors: dict[tuple[str, str], list[Floats]]) -> None:
     print("|---|---|--:|--:|--:|--:|")
     for device, label in sorted(errors, key=lambda row: (row[0] != "all", row[0], row[1].lower())):
         roofline, curves, large = np.hstack(errors[device, label])
-        shares = " | ".join(f"{median_error(part):.1%}" for part in (roofline, curves, curves[large > 0]))
+        shares = " | ".join(
+            f"{np.median(np.abs(part)):.1%}" for part in (roofline, curves, curves[large > 0])
+        )
         print(f"| {device} | {label} | {len(curves)} | {shares} |")
 
 

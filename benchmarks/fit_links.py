@@ -16,12 +16,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from preset_files import microseconds, rounded, update_preset
 
+from sim.fit.links import RANGES, Series, fit_fabrics, hardware_scenario, predict, with_fabrics
 from sim.routing.reach import even_miss
 from sim.spec import presets
 from sim.spec.arrays import Floats
 from sim.spec.scenario import Scenario
-from sim.study.fit_links import RANGES, Series, bench, fit_fabrics, predict, with_fabrics
-from sim.study.fitting import median_error
 
 Values = dict[str, float]
 
@@ -58,8 +57,10 @@ def fit_links(data: Path) -> dict[str, Values]:
     measured: dict[str, list[Series]] = defaultdict(list)
     for label, series in (*_collectives(folder / "nccl.csv"), *_dispatches(folder)):
         measured[label].append(series)
-    partial = _fit({label: [s.take(~_held_out(s)) for s in group] for label, group in measured.items()})
-    _print_table({label: [s.take(_held_out(s)) for s in group] for label, group in measured.items()}, partial)
+    partial = _fit({label: [_take(s, ~_held_out(s)) for s in group] for label, group in measured.items()})
+    _print_table(
+        {label: [_take(s, _held_out(s)) for s in group] for label, group in measured.items()}, partial
+    )
     fitted = _fit(measured)
     for preset, heirs in HEIRS.items():
         for name in (preset, *heirs):
@@ -95,13 +96,17 @@ def _family(series: Series) -> str:
     return FAMILY.get(name, name)
 
 
+def _take(series: Series, rows: NDArray[np.bool_]) -> Series:
+    return replace(series, sizes=series.sizes[rows], seconds=series.seconds[rows])
+
+
 def _held_out(series: Series) -> NDArray[np.bool_]:
     """Every third power of two."""
     return np.asarray(np.round(np.log2(series.sizes)) % 3 == 0)
 
 
 def _bench(device: str, ranks: int, domain: int | None = None, dispatcher: str = "alltoall") -> Scenario:
-    return bench({"device": PRESETS[device], "scale_up": {"size": domain}}, ranks, dispatcher)
+    return hardware_scenario({"device": PRESETS[device], "scale_up": {"size": domain}}, ranks, dispatcher)
 
 
 def _groups(table: pd.DataFrame, keys: list[str]) -> Iterator[tuple[Any, pd.DataFrame]]:
@@ -169,7 +174,7 @@ def _print_table(held_out: dict[str, list[Series]], fitted: dict[str, Values]) -
     for label in sorted(errors, key=lambda label: (label != "all", label.lower())):
         plain, curve, large = np.hstack(errors[label])
         parts = (plain, curve, curve[large > 0])
-        shares = " | ".join(f"{median_error(part):.1%}" if len(part) else "-" for part in parts)
+        shares = " | ".join(f"{np.median(np.abs(part)):.1%}" if len(part) else "-" for part in parts)
         print(f"| {label} | {len(curve)} | {shares} |")
 
 

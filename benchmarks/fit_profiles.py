@@ -4,7 +4,7 @@ Gauss-Newton in log space, with a pull towards the starting values below. Every 
 """
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 from preset_files import microseconds, rounded, update_preset
-from scipy.optimize import least_squares
 
 import sim
 from sim.engine.run import run
+from sim.fit.fitting import Constant, fit_constants
 from sim.formats.runs import MeasuredRun, read_runs
 from sim.schedule.lowering import lower
 from sim.schedule.setting import Setting
@@ -146,18 +146,20 @@ class Linearised:
     misses: Floats
     slopes: Floats  # [run, constant]
 
-    def best(self, without: str | None = None, reach: float = np.inf) -> Values:
-        weights = np.array([(s != without) * SOURCE_WEIGHT / self.sources.count(s) for s in self.sources])
-        here = np.log(list(self.values.values()))
-        centre, spread = np.array([prior(key) for _, key in self.values]).T
+    def best(self, without: str | None = None, reach: float = 20.0) -> Values:
+        """The most likely constants within `reach`, in natural logarithms, leaving out one source."""
+        weights = [(s != without) * SOURCE_WEIGHT / self.sources.count(s) for s in self.sources]
+        here, most = np.log(list(self.values.values())), np.exp(reach)
+        constants = [
+            Constant(f"{preset} {key}", value, value / most, value * most, prior(key)[1], prior(key)[0])
+            for (preset, key), value in self.values.items()
+        ]
 
-        def residuals(move: Floats) -> Floats:
-            misses = (self.misses + self.slopes @ move) / NOISE
-            softened = misses * np.sqrt(2 / (1 + np.hypot(1, misses)))
-            return np.concatenate([np.sqrt(weights) * softened, (here + move - np.log(centre)) / spread])
+        def over_measured(values: Mapping[str, float]) -> Floats:
+            return np.exp(self.misses + self.slopes @ (np.log(list(values.values())) - here))
 
-        move = least_squares(residuals, np.zeros(len(here)), bounds=(-reach, reach)).x
-        return dict(zip(self.values, np.exp(here + move).tolist(), strict=True))
+        fit = fit_constants(over_measured, 1.0, constants, weights=weights, noise=NOISE, step=1e-7)
+        return dict(zip(self.values, fit.values.values(), strict=True))
 
 
 def improve(cases: list[Case], values: Values, pool: ProcessPoolExecutor) -> Linearised:

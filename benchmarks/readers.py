@@ -22,8 +22,8 @@ from measuring import peak_bytes
 from yardstick import yardstick
 
 import sim
+from sim.fit.measurements import read_measurements
 from sim.formats.graphs import read_graph
-from sim.formats.kernel_timings import read_kernel_timings
 from sim.formats.megatron import export_megatron, import_megatron
 from sim.formats.nccl_tests import read_nccl_tests
 from sim.formats.pipelining import read_order
@@ -39,7 +39,7 @@ PRELOADED = [
     "__main__",
     "pyarrow.parquet",
     "scipy.optimize",
-    "sim.study.calibrate",
+    "sim.fit.calibrate",
     "sim.formats.megatron.script",
 ]
 MOE_LAYERS, EXPERTS, TOP_K = range(3, 61), 256, 8  # of DeepSeek-V3
@@ -203,6 +203,10 @@ def write_all_reduces(path: Path, rows: int) -> Path:
 
 def written_for(reader: Callable[[Path], object], write: Callable[[Path, int], Path]) -> Maker:
     return lambda path, size: partial(reader, write(path, size))
+
+
+def read_kernel_timings(path: Path) -> object:
+    return read_measurements([path])
 
 
 calibrate = partial(sim.calibrate, overrides={"cluster.device": "h100"})

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sim.analysis.result import Result as Result
+    from sim.fit.calibrate import calibrate as calibrate
+    from sim.fit.validate import validate as validate
     from sim.formats.traces import save_trace as save_trace
     from sim.formats.traces import write_trace as write_trace
     from sim.loading import load as load
     from sim.simulation import simulate as simulate
     from sim.spec.errors import ScenarioError as ScenarioError
     from sim.spec.scenario import Scenario as Scenario
-    from sim.study.calibrate import calibrate as calibrate
     from sim.study.compare import compare as compare
     from sim.study.explain import explain as explain
     from sim.study.remedies import remedies as remedies
     from sim.study.search.finding import search as search
     from sim.study.solve import solve as solve
     from sim.study.sweep import sweep as sweep
-    from sim.study.validate import validate as validate
 
 __version__ = "0.2.0"
 
@@ -27,8 +27,8 @@ _HOMES = {
     "load": "sim.loading",
     "simulate": "sim.simulation",
     "explain": "sim.study.explain",
-    "validate": "sim.study.validate",
-    "calibrate": "sim.study.calibrate",
+    "validate": "sim.fit.validate",
+    "calibrate": "sim.fit.calibrate",
     "remedies": "sim.study.remedies",
     "compare": "sim.study.compare",
     "sweep": "sim.study.sweep",

@@ -4,10 +4,10 @@ import yaml
 from measured_cases import SMALL, stepsim, write_megatron_log, write_runs
 
 import sim
+from sim.fit.fitting import Constant, fit_constants
+from sim.fit.links import Series, hardware_scenario, logged_series, predict
+from sim.fit.measurements import preset_named
 from sim.formats.nccl_tests import CollectiveLog
-from sim.study.evidence import preset_named
-from sim.study.fit_links import Series, bench, logged_series, predict
-from sim.study.fitting import Constant, fit_constants
 
 PLAIN_LINK = {"bandwidth": "100 GB/s", "latency": "0 us", "startup": "0 us", "ramp_bytes": "0 B"}
 RATES = {"efficiency": 0.8, "pair_rate": 0.7, "all_to_all_rate": 0.9, "in_switch_reduction": 1.25}
@@ -44,13 +44,15 @@ def all_gather_log(path, ranks, rate):
     ],
 )
 def test_each_pattern_reaches_its_share_of_the_link(pattern, ranks, sent, share):
-    scenario = bench({"device": "h100", "scale_up": PLAIN_LINK | RATES}, 8)
+    scenario = hardware_scenario({"device": "h100", "scale_up": PLAIN_LINK | RATES}, 8)
     series = Series(scenario, pattern, tuple(range(ranks)), np.array([1e9]), np.ones(1))
     assert predict(series, {}) == pytest.approx([sent * 1e9 / (share * 100e9)])
 
 
 def test_deepep_has_its_own_share():
-    scenario = bench({"device": "h100", "scale_up": PLAIN_LINK | {"deepep_efficiency": 0.25}}, 4, "deepep")
+    scenario = hardware_scenario(
+        {"device": "h100", "scale_up": PLAIN_LINK | {"deepep_efficiency": 0.25}}, 4, "deepep"
+    )
     series = Series(
         scenario, "dispatch", (0, 1, 2, 3), np.array([1e9]), np.ones(1), np.array([0.5] * 4 + [1])
     )

@@ -3,11 +3,13 @@ import itertools
 import numpy as np
 import pytest
 
-from sim.formats.kernel_timings import read_kernel_timings
+from sim.fit.fitting import Constant, fit_constants
+from sim.fit.kernels import fit_curves
+from sim.fit.timed_kernels import as_kernels
+from sim.formats.kernel_timings import COLUMNS, timings_in
+from sim.formats.tables import read_table
 from sim.spec.device import Device
 from sim.spec.errors import ScenarioError
-from sim.study.fit_kernels import fit_curves, roofline_time
-from sim.study.fitting import Constant, fit_constants, median_error
 
 DEVICE = Device(
     flops={"bf16": "1000 TFLOP/s", "fp8": "2000 TFLOP/s"}, memory="80 GiB", memory_bandwidth="3 TB/s"
@@ -21,9 +23,13 @@ def read(tmp_path):
     def write_and_read(text):
         path = tmp_path / "kernels.csv"
         path.write_bytes(text.encode())
-        return read_kernel_timings(path)
+        return timings_in(read_table(path, COLUMNS))
 
     return write_and_read
+
+
+def median_error(errors):
+    return np.median(np.abs(errors))
 
 
 def fit_line(sizes, times, constants=LINE):
@@ -58,6 +64,12 @@ def test_constants_seen_only_as_a_product_are_both_named():
     assert fit.values == pytest.approx({"latency": 2, "slope": 2}, rel=0.01)
 
 
+def test_a_constant_that_the_data_cannot_see_goes_to_its_prior_or_as_near_as_it_may():
+    constants = [Constant("free", 1.0, 0.1, 10, prior=3.0), Constant("bounded", 1.0, 0.5, 2, prior=3.0)]
+    fit = fit_constants(lambda _: np.ones(4), np.ones(4), constants)
+    assert fit.values == pytest.approx({"free": 3, "bounded": 2}, rel=1e-3)
+
+
 def test_a_fit_keeps_to_its_bounds():
     sizes = np.geomspace(0.01, 1000, 30)
     fit = fit_line(sizes, 1 + 3 * sizes, [LINE[0], Constant("slope", 1, 0.1, 2)])
@@ -73,12 +85,12 @@ def test_a_fit_can_start_from_zero():
 def test_gemms_at_half_the_peak_set_the_sustained_peak_and_nothing_of_attention(read):
     rows = "".join(f"{m},{n},{k},{2 * m * n * k / 500e12}\n" for m, n, k in LARGE)
     result = fit_curves(DEVICE, read("m,n,k,time_s\n" + rows))
-    assert result.device.curves.sustained_peak == pytest.approx(0.5, rel=0.03)
-    assert median_error(result.fit.errors_after) < 0.01 < 0.3 < median_error(result.fit.errors_before)
+    assert result.values["sustained_peak"] == pytest.approx(0.5, rel=0.03)
+    assert median_error(result.errors_after) < 0.01 < 0.3 < median_error(result.errors_before)
     assert "sustained_peak" not in result.undetermined
     for name in ("attention_rate", "sustained_peak_fp8", "grouped_rate"):
         assert name in result.undetermined
-        assert getattr(result.device.curves, name) == getattr(DEVICE.curves, name)
+        assert result.values[name] == getattr(DEVICE.curves, name)
 
 
 def test_quantising_the_input_is_kept_out_of_the_fp8_peak(read):
@@ -87,7 +99,7 @@ def test_quantising_the_input_is_kept_out_of_the_fp8_peak(read):
         f"fp8,yes,{m},{n},{k},{2 * m * n * k / 1200e12 + 6 * m * k / 3e12}\n" for m, n, k in shapes
     )
     result = fit_curves(DEVICE, read("dtype,prepares_input,m,n,k,time_s\n" + rows))
-    assert result.device.curves.sustained_peak_fp8 == pytest.approx(0.6, rel=0.06)
+    assert result.values["sustained_peak_fp8"] == pytest.approx(0.6, rel=0.06)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +120,8 @@ def test_quantising_the_input_is_kept_out_of_the_fp8_peak(read):
     ],
 )
 def test_a_row_stands_for_its_operations_flops(read, text, flops):
-    assert roofline_time(read(text)[0], DEVICE) == pytest.approx([flops / 1000e12])
+    timed = as_kernels(read(text)[0])
+    assert timed.experts * sum(kernel.flops for kernel in timed.kernels) == pytest.approx([flops])
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@ import csv
 import os
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from sim.formats import notations
@@ -126,8 +125,7 @@ def test_an_unwritable_path_is_refused(tmp_path, name, message):
         declare_outputs(tmp_path / name)
 
 
-@pytest.mark.parametrize("form", [list, pd.DataFrame])
-def test_text_never_becomes_a_formula(tmp_path, form):
-    write_csv(tmp_path / "out.csv", form([{"=a": "=1+1", "b": -1.5}, {"=a": " @x", "c": "y,z"}]))
+def test_text_never_becomes_a_formula(tmp_path):
+    write_csv(tmp_path / "out.csv", [{"=a": "=1+1", "b": -1.5}, {"=a": " @x", "b": np.nan, "c": "y,z"}])
     rows = list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))
     assert rows == [["'=a", "b", "c"], ["'=1+1", "-1.5", ""], ["' @x", "", "y,z"]]

@@ -4,9 +4,9 @@ import pytest
 from measured_cases import SMALL, stepsim, write_megatron_log, write_runs
 
 import sim
+from sim.fit.scoring import score
+from sim.fit.validate import REFERENCE_RUNS, scenario_of
 from sim.formats.runs import read_runs
-from sim.study.scoring import score
-from sim.study.validate import REFERENCE_RUNS, scenario_of
 
 
 def row(predicted, measured=1.0, source="a", moe=False, **more):

@@ -34,15 +34,15 @@ def validate(
 
     Example: stepsim validate runs.jsonl --profile our-cluster.yaml
     """
+    from sim.fit.validate import REFERENCE_RUNS, validate
     from sim.formats.runs import read_runs
     from sim.report.accuracy_summary import print_validation
     from sim.report.terminal import console
-    from sim.study import validate as study
 
     declare_outputs(html)
-    runs = [run for path in files or [study.REFERENCE_RUNS] for run in read_runs(path)]
+    runs = [run for path in files or [REFERENCE_RUNS] for run in read_runs(path)]
     with watched("runs") as progress:
-        validation = study.validate(runs, overrides(sets), profile, jobs, progress)
+        validation = validate(runs, overrides(sets), profile, jobs, progress)
     if failed := validation.summary["failed"]:
         print(f"Warning: {failed} of {len(runs)} runs could not be simulated.", file=sys.stderr)
     if html:
@@ -67,13 +67,13 @@ def calibrate(
 
     Example: stepsim calibrate runs.jsonl all_reduce.log --out our-cluster.yaml
     """
+    from sim.fit.calibrate import calibrate
     from sim.report.accuracy_summary import print_calibration
     from sim.report.terminal import console
-    from sim.study import calibrate as study
 
     declare_outputs(out)
     tell = partial(print, file=sys.stderr)
-    calibration = study.calibrate(files, overrides(sets), profile, jobs, tell)
+    calibration = calibrate(files, overrides(sets), profile, jobs, tell)
     if out:
         write_text(out, calibration.to_yaml())
     for warning in calibration.warnings:

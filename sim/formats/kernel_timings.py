@@ -4,13 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.formats.tables import Table, column_name, read_table
+from sim.formats.tables import Table, column_name
 from sim.spec.arrays import Floats
 from sim.spec.errors import ScenarioError, suggestion
 
@@ -69,10 +68,6 @@ class Timings:
     def take(self, rows: NDArray[Any]) -> Self:
         sizes = {name: values[rows] for name, values in self.sizes.items()}
         return replace(self, sizes=sizes, seconds=self.seconds[rows], lines=self.lines[rows])
-
-
-def read_kernel_timings(path: Path) -> list[Timings]:
-    return timings_in(read_table(path, COLUMNS))
 
 
 def timings_in(table: Table) -> list[Timings]:

@@ -9,13 +9,10 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from sim.spec.documents import ON_INPUT
 from sim.spec.errors import ScenarioError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -148,20 +145,14 @@ def write_text(path: str | Path, text: str) -> None:
         file.write(text.encode())
 
 
-def write_csv(path: str | Path, rows: "Iterable[Mapping[str, Any]] | pd.DataFrame") -> None:
-    """One column for each key of any row, or of a DataFrame without its index. None and NaN are empty."""
-    records: Iterable[Iterable[Any]]
-    if hasattr(rows, "itertuples"):
-        frame: Any = rows
-        names, records = list(frame.columns), frame.to_numpy(dtype=object, na_value=None)
-    else:
-        mappings: list[Any] = list(rows)
-        names = list(dict.fromkeys(name for row in mappings for name in row))
-        records = (map(row.get, names) for row in mappings)
+def write_csv(path: str | Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Write a CSV with one column for each key of any row. None and NaN are empty."""
+    listed = list(rows)
+    names = list(dict.fromkeys(name for row in listed for name in row))
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_inert, names))
-    writer.writerows(map(_inert, record) for record in records)
+    writer.writerows(map(_inert, map(row.get, names)) for row in listed)
     write_text(path, text.getvalue())
 
 

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from sim.fit.scoring import LARGE_SWEEP, Row
 from sim.report import numbers
 from sim.report.phrases import yes_or_no
 from sim.report.terminal import table
-from sim.study.scoring import LARGE_SWEEP, Row
 
 if TYPE_CHECKING:
-    from sim.study.calibrate import Calibration
-    from sim.study.validate import Validation
+    from sim.fit.calibrate import Calibration
+    from sim.fit.validate import Validation
 
 
 def print_validation(out: Console, validation: "Validation") -> None:

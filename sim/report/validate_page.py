@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from sim.fit.scoring import Row, mean_errors
 from sim.report import numbers, palette
 from sim.report.charts import Spec, axis, chart, hover, label_axis, log_axis
 from sim.report.document import Section, Table, Tile, page
-from sim.study.scoring import Row, mean_errors
 
 BAND = 0.1
 

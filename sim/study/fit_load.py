@@ -19,13 +19,18 @@ _MOST_DRIFT = 5.0
 
 @dataclass(frozen=True)
 class FittedLoad:
+    """The routing keys of a synthetic load, with its imbalance beside the trace's."""
+
     settings: dict[str, str | float]  # dotted keys
     trace: dict[str, float]  # max_over_mean and cv, as means over layers and micro-batches
     fitted: dict[str, float]  # the same, before sampling noise
 
 
 def fit_load(scenario: Scenario) -> FittedLoad:
-    """Drift and CV are matched, less the trace's sampling noise; of the two laws, the nearer in max/mean."""
+    """The Zipf or Dirichlet load nearest to the scenario's trace.
+
+    Drift and CV are matched, less the trace's sampling noise; of the two laws, the nearer in max/mean wins.
+    """
     top_k, trace = moe_of(scenario).top_k, scenario.inputs.trace
     if trace is None:
         raise ScenarioError(f"{scenario.name}: there is no trace to fit to; add --set routing.trace=FILE")

@@ -9,6 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from sim.fit import kernels, links
+from sim.fit.fitting import Fit
+from sim.fit.measurements import Measurements, read_measurements
+from sim.fit.runs import fit_costs
+from sim.fit.validate import scenario_of
 from sim.formats.runs import MeasuredRun
 from sim.loading import load, resolve
 from sim.spec.errors import ScenarioError
@@ -16,11 +21,6 @@ from sim.spec.resolve import Document
 from sim.spec.scenario import Scenario
 from sim.spec.software import Costs
 from sim.spec.units import SIZE, TIME
-from sim.study import fit_kernels, fit_links
-from sim.study.evidence import Evidence, read_evidence
-from sim.study.fit_runs import fit_costs
-from sim.study.fitting import Fit
-from sim.study.validate import scenario_of
 from sim.study.workers import Workers
 from sim.study.written import as_yaml, laid_over
 
@@ -30,7 +30,11 @@ _POOR_FIT = 0.25
 
 @dataclass(frozen=True)
 class Part:
-    """One fit. Keys are a scenario's dotted keys, and values are written as in a scenario."""
+    """The fit to one kind of measurement: kernel timings, collective timings or runs.
+
+    Keys are a scenario's dotted keys, and values are written as in a scenario. Errors are shares of the
+    measured time.
+    """
 
     kind: str
     fitted_on: str
@@ -44,24 +48,29 @@ class Part:
 
 @dataclass(frozen=True)
 class Calibration:
+    """What `calibrate` found: each fit in order, the resulting profile, and warnings for the user."""
+
     parts: list[Part]
     profile: Document  # the fitted keys, over the profile that the fit started from
     warnings: list[str]
 
     @property
     def values(self) -> dict[str, float | str]:
+        """The constants that moved, by dotted key."""
         return _values(self.parts)
 
     @property
     def undetermined(self) -> list[str]:
+        """The dotted keys that the measurements say too little about."""
         return [key for part in self.parts for key in part.undetermined]
 
     def to_dict(self) -> dict[str, Any]:
-        """The errors at the top are those of the last part: whole runs, if there are any."""
+        """As `calibrate --json` prints it. The top-level errors are the last part's: the runs', if any."""
         errors = {"error_before": self.parts[-1].error_before, "error_after": self.parts[-1].error_after}
         return {"values": self.values, **errors, "undetermined": self.undetermined, **asdict(self)}
 
     def to_yaml(self) -> str:
+        """The profile as a file for --profile, with each fit's errors in a comment."""
         comments = [
             f"Fitted to {part.kind} ({part.measurements}) on {part.fitted_on}: "
             f"mean error {part.error_before:.1%} before, {part.error_after:.1%} after."
@@ -71,32 +80,35 @@ class Calibration:
 
 
 def calibrate(
-    files: str | Path | Sequence[str | Path] | Evidence,
+    files: str | Path | Sequence[str | Path] | Measurements,
     overrides: Mapping[str, Any] | None = None,
     profile: str | Path | None = None,
     jobs: int | None = 1,
     progress: Callable[[str], object] = lambda _: None,
 ) -> Calibration:
-    """A constant that `overrides` sets is held at that value."""
+    """Fit a profile to files of runs, Megatron logs, kernel timings and nccl-tests logs.
+
+    The fit starts from `profile`. A constant that `overrides` sets is held at that value.
+    """
     paths = [files] if isinstance(files, str | Path) else files
-    evidence = paths if isinstance(paths, Evidence) else read_evidence(map(Path, paths))
+    measured = paths if isinstance(paths, Measurements) else read_measurements(map(Path, paths))
     given, earlier = dict(overrides or {}), Path(profile) if profile else None
-    runs, warnings = _usable(evidence.runs, given, earlier)
+    runs, warnings = _usable(measured.runs, given, earlier)
     parts = []
-    if evidence.kernels or evidence.collectives:
-        cluster = _cluster(evidence, [scenario for _, scenario in runs], given, earlier)
+    if measured.kernels or measured.collectives:
+        cluster = _cluster(measured, [scenario for _, scenario in runs], given, earlier)
         taken = cluster["device"].get("name", "custom")
         warnings += [
             f"{path} names {name}, but is fitted as {taken}."
-            for path, name in evidence.devices.items()
+            for path, name in measured.devices.items()
             if name != taken
         ]
-        if evidence.kernels:
+        if measured.kernels:
             progress("Fitting the kernel curves...")
-            parts.append(_fit_kernels(evidence, cluster, given))
-        if evidence.collectives:
+            parts.append(_fit_kernels(measured, cluster, given))
+        if measured.collectives:
             progress("Fitting the links...")
-            parts.append(_fit_links(evidence, cluster, given))
+            parts.append(_fit_links(measured, cluster, given))
     if runs:
         progress(f"Fitting the software's costs to {len(runs)} runs; each is simulated about 80 times...")
         with Workers(jobs) as workers:
@@ -142,9 +154,9 @@ def _usable(
     return kept, warnings
 
 
-def _cluster(evidence: Evidence, runs: list[Scenario], given: Document, profile: Path | None) -> Document:
+def _cluster(measured: Measurements, runs: list[Scenario], given: Document, profile: Path | None) -> Document:
     """Where kernels and links were measured: as --set says, else as the runs or the files do."""
-    named = {*evidence.devices.values(), *(run.cluster.device.name for run in runs)}
+    named = {*measured.devices.values(), *(run.cluster.device.name for run in runs)}
     if _DEVICE not in given and len(named) > 1:
         raise ScenarioError(f"the files are of {', '.join(sorted(named))}; calibrate one device at a time")
     if runs:
@@ -160,17 +172,17 @@ def _cluster(evidence: Evidence, runs: list[Scenario], given: Document, profile:
     return cluster
 
 
-def _fit_kernels(evidence: Evidence, cluster: Document, given: Document) -> Part:
-    scenario, prefix = fit_links.bench(cluster, 1), f"{_DEVICE}.curves."
-    free = _free(fit_kernels.RANGES, prefix, given)
-    fit = fit_kernels.fit_curves(scenario.cluster.device, evidence.kernels, free).fit
+def _fit_kernels(measured: Measurements, cluster: Document, given: Document) -> Part:
+    scenario, prefix = links.hardware_scenario(cluster, 1), f"{_DEVICE}.curves."
+    free = _free(kernels.RANGES, prefix, given)
+    fit = kernels.fit_curves(scenario.cluster.device, measured.kernels, free)
     return _part("kernel timings", scenario.cluster.device.name, fit, scenario, prefix, free)
 
 
-def _fit_links(evidence: Evidence, cluster: Document, given: Document) -> Part:
-    series = [fit_links.logged_series(path, log, cluster) for path, log in evidence.collectives.items()]
-    free, scenario = _free(fit_links.RANGES, "cluster.", given), series[0].scenario
-    fit = fit_links.fit_fabrics(series, free)
+def _fit_links(measured: Measurements, cluster: Document, given: Document) -> Part:
+    series = [links.logged_series(path, log, cluster) for path, log in measured.collectives.items()]
+    free, scenario = _free(links.RANGES, "cluster.", given), series[0].scenario
+    fit = links.fit_fabrics(series, free)
     return _part("collective timings", scenario.cluster.device.name, fit, scenario, "cluster.", free)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sim.fit.scoring import Row, score
 from sim.formats.runs import MeasuredRun, read_runs
 from sim.loading import load, resolve
 from sim.spec import presets
@@ -13,7 +14,6 @@ from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document
 from sim.spec.scenario import Scenario
 from sim.study.grid import Progress, silent
-from sim.study.scoring import Row, score
 from sim.study.workers import Answer, Workers
 
 REFERENCE_RUNS = presets.FOLDERS["scenario"] / "reference-runs.jsonl"
@@ -23,6 +23,8 @@ _UNKNOWN = ("moe", "predicted_s", "error", "predicted_memory_bytes", "memory_err
 
 @dataclass(frozen=True)
 class Validation:
+    """A row for each run, as `row_of` gives it, and their summary, as `score` gives it."""
+
     rows: list[Row]
     summary: Row
 
@@ -34,7 +36,10 @@ def validate(
     jobs: int | None = 1,
     progress: Progress = silent,
 ) -> Validation:
-    """A run that cannot be simulated is a row with its `reason`, unless that goes for all of them."""
+    """Simulate measured runs and compare step time and memory.
+
+    A run that cannot be simulated is a row with its `reason`, unless that goes for all of them.
+    """
     listed = read_runs(Path(runs)) if isinstance(runs, str | Path) else runs
     with Workers(jobs) as workers:
         answers = workers.in_order(
@@ -47,6 +52,7 @@ def validate(
 
 
 def scenario_of(run: MeasuredRun, overrides: Mapping[str, Any], profile: ProfileSource) -> Scenario:
+    """The run's scenario under `profile` and `overrides`, which must supply what its log leaves out."""
     # What a log leaves open goes under the profile: naming the device over it would undo its curves.
     answers = {key: value for key, value in overrides.items() if key in run.missing}
     rest = {key: value for key, value in overrides.items() if key not in answers}
@@ -65,6 +71,7 @@ def _has(document: Document, dotted: str) -> bool:
 
 
 def row_of(run: MeasuredRun, answer: Answer) -> Row:
+    """One run beside its prediction, in seconds and bytes. An error is predicted / measured - 1."""
     measured = run.measured
     row = {
         "id": run.id,

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.fit.fitting import Constant, Fit, fit_constants
 from sim.formats.nccl_tests import CollectiveLog
 from sim.hardware.collectives import Algorithm
 from sim.loading import load
@@ -19,7 +20,6 @@ from sim.spec.cluster import Cluster
 from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document
 from sim.spec.scenario import Scenario
-from sim.study.fitting import Constant, Fit, fit_constants
 
 # The lowest and highest value of each constant, and its prior's spread.
 RANGES = {
@@ -53,13 +53,11 @@ class Series:
 
     @property
     def at_training_size(self) -> NDArray[np.bool_]:
+        """[measurement]: whether the message is of a size that training sends."""
         return (self.sizes >= TRAINING_SIZES[0]) & (self.sizes <= TRAINING_SIZES[1])
 
-    def take(self, rows: NDArray[np.bool_]) -> "Series":
-        return replace(self, sizes=self.sizes[rows], seconds=self.seconds[rows])
 
-
-def bench(cluster: Document, devices: int, dispatcher: str = "alltoall") -> Scenario:
+def hardware_scenario(cluster: Document, devices: int, dispatcher: str = "alltoall") -> Scenario:
     """A scenario in which only the hardware matters, with no framework between it and the measurement."""
     return load({
         "model": {"layers": 1, "hidden": 64, "heads": 1, "ffn_hidden": 64, "vocab": 64},
@@ -70,8 +68,8 @@ def bench(cluster: Document, devices: int, dispatcher: str = "alltoall") -> Scen
 
 
 def logged_series(path: Path, log: CollectiveLog, cluster: Document) -> Series:
-    """Its ranks are the first devices of each node; if it names no nodes, they are full."""
-    node = bench(cluster, 1).cluster.node_devices
+    """An nccl-tests log on `cluster`. Its ranks are each node's first devices; unnamed nodes are full."""
+    node = hardware_scenario(cluster, 1).cluster.node_devices
     most = limits.EXPERT_GROUP if log.collective == "all_to_all" else limits.DEVICES
     if not 2 <= log.ranks <= most:
         raise ScenarioError(f"{path}: {log.ranks} ranks; measure {log.collective} on 2 to {most}")
@@ -81,11 +79,13 @@ def logged_series(path: Path, log: CollectiveLog, cluster: Document) -> Series:
         raise ScenarioError(f"{path}: {each} ranks on a node, but the device's nodes hold {node}; {way_out}")
     members = tuple(rank // each * node + rank % each for rank in range(log.ranks))
     sizes, seconds = np.array(log.rows).T
-    return Series(bench(cluster, (members[-1] // node + 1) * node), log.collective, members, sizes, seconds)
+    return Series(
+        hardware_scenario(cluster, (members[-1] // node + 1) * node), log.collective, members, sizes, seconds
+    )
 
 
 def fit_fabrics(series: Sequence[Series], free: Collection[str] = tuple(RANGES)) -> Fit:
-    """One value of each constant in `free` for all the series, starting from the first one's."""
+    """Fit one value of each constant in `free` to all the series, starting from the first one's."""
     cluster, ranges = series[0].scenario.cluster, RANGES | DEEPEP_RANGES
     constants = [Constant(name, _present(cluster, name), *ranges[name]) for name in free]
     weights = np.concatenate([np.where(each.at_training_size, 1.0, _OTHER_SIZE_WEIGHT) for each in series])
@@ -98,7 +98,7 @@ def fit_fabrics(series: Sequence[Series], free: Collection[str] = tuple(RANGES))
 
 
 def predict(series: Series, values: Mapping[str, float]) -> Floats:
-    """Seconds for each size, with these constants in place of the series' own."""
+    """Seconds [measurement], with these constants in place of the series' own."""
     scenario = with_fabrics(series.scenario, values)
     wiring, groups = Wiring(scenario, routes_of(scenario), own_links=True), np.array([[series.members]])
     if series.hits is not None:
@@ -114,6 +114,7 @@ def predict(series: Series, values: Mapping[str, float]) -> Floats:
 
 
 def with_fabrics(scenario: Scenario, values: Mapping[str, float]) -> Scenario:
+    """A copy of the scenario with these constants, named as in `scale_up.latency`."""
     cluster = scenario.cluster
     for name, value in values.items():
         fabric, key = name.split(".")

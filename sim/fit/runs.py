@@ -6,12 +6,12 @@ from functools import cache, partial
 
 import numpy as np
 
+from sim.fit.fitting import Constant, Fit, fit_constants
 from sim.spec.arrays import Floats
 from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.spec.software import Costs
 from sim.spec.units import SIZE, TIME
-from sim.study.fitting import Constant, Fit, fit_constants
 from sim.study.workers import Workers
 
 # Priors, in natural logarithms: hosts differ severalfold between sites, and kernels by a few tens of percent.
@@ -25,7 +25,10 @@ _MOST_ROUNDS = 8
 def fit_costs(
     scenarios: Sequence[Scenario], measured: Sequence[float], free: Collection[str], workers: Workers
 ) -> Fit:
-    """Move the costs named in `free` from the first scenario's, as far as the step times justify."""
+    """Fit the software costs named in `free` to `measured`, the seconds of each scenario's step.
+
+    The fit starts from the first scenario's costs.
+    """
     costs = scenarios[0].software.costs
 
     @cache
@@ -48,7 +51,7 @@ def fit_costs(
     felt = [each for each in timed if not np.array_equal(step_times({each.name: each.high}), step_times({}))]
     if not felt:
         errors = step_times({}) / measured - 1
-        return Fit({}, {}, tuple(free), errors, errors)
+        return Fit({}, tuple(free), errors, errors)
     fit = fit_constants(step_times, measured, felt, noise=_NOISE, step=_STEP, most_rounds=_MOST_ROUNDS)
     undetermined = tuple(name for name in free if name in fit.undetermined or name not in fit.values)
     return replace(fit, undetermined=undetermined)

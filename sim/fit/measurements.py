@@ -21,40 +21,43 @@ _KERNELS = re.compile(r"dtype|time|seq.len|\bm\W+n\W+k\b", re.IGNORECASE)
 
 
 @dataclass
-class Evidence:
+class Measurements:
+    """What a user's files hold, by kind."""
+
     runs: list[MeasuredRun] = field(default_factory=list)
     kernels: list[Timings] = field(default_factory=list)
     collectives: dict[Path, CollectiveLog] = field(default_factory=dict)
     devices: dict[Path, str] = field(default_factory=dict)  # the preset that a kernel or link file names
 
 
-def read_evidence(paths: Iterable[Path]) -> Evidence:
-    evidence = Evidence()
+def read_measurements(paths: Iterable[Path]) -> Measurements:
+    """Read files of runs, kernel timings and nccl-tests output, telling each kind by its content."""
+    measured = Measurements()
     for path in dict.fromkeys(paths):
         text = read_text(path, LOG_BYTES)
         if _RUNS.search(text[:100_000]) or is_log(text):
-            evidence.runs += runs_in(text, path)
+            measured.runs += runs_in(text, path)
         elif "elapsed time per iteration" in text:
             raise ScenarioError(f"{path}: no arguments block; give the log of rank 0 from its first line")
         elif _COLLECTIVES.search(text[:100_000]) or "busbw" in text:
-            evidence.collectives[path] = log = read_nccl_tests(path)
-            _note_device(evidence, path, log.device)
+            measured.collectives[path] = log = read_nccl_tests(path)
+            _note_device(measured, path, log.device)
         elif _KERNELS.search(text[:4096]):
             table = read_table(path, kernel_timings.COLUMNS)
-            evidence.kernels += kernel_timings.timings_in(table)
+            measured.kernels += kernel_timings.timings_in(table)
             devices = table.text("device").tolist() if "device" in table.names else []
-            _note_device(evidence, path, max(devices, default=None))  # the cells are alike or empty
+            _note_device(measured, path, max(devices, default=None))  # the cells are alike or empty
         else:
             raise ScenarioError(
                 f"{path}: not runs as JSON lines, a Megatron log with its arguments block, "
                 "a CSV of kernel timings or the output of nccl-tests"
             )
-    return evidence
+    return measured
 
 
-def _note_device(evidence: Evidence, path: Path, stated: str | None) -> None:
+def _note_device(measured: Measurements, path: Path, stated: str | None) -> None:
     if preset := preset_named(stated or path.stem):
-        evidence.devices[path] = preset
+        measured.devices[path] = preset
 
 
 def preset_named(text: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Fits positive constants to measured times, in log space, with a pull towards their present values."""
+"""The one fitting routine: robust least squares in log space, with a log-normal prior on each constant."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,24 +14,24 @@ _DETERMINED = 0.7
 
 @dataclass(frozen=True)
 class Constant:
+    """A positive quantity to fit, with its range and its prior, all in the quantity's own unit."""
+
     name: str
-    value: float  # where the fit starts, and what it is pulled towards
+    value: float  # where the fit starts
     low: float  # above zero
     high: float
     spread: float = 0.5  # the prior's standard deviation, in natural logarithms
+    prior: float | None = None  # what it is pulled towards, if not `value`
 
 
 @dataclass(frozen=True)
 class Fit:
+    """The fitted constants by name, and the relative errors [measurement] before and after."""
+
     values: dict[str, float]
-    uncertainty: dict[str, float]  # each value's standard deviation, in natural logarithms
     undetermined: tuple[str, ...]  # the data says little of these, or only of a blend of them
     errors_before: Floats  # predicted / measured - 1, for each measurement
     errors_after: Floats
-
-
-def median_error(errors: ArrayLike) -> float:
-    return float(np.median(np.abs(errors)))
 
 
 def fit_constants(
@@ -59,6 +59,7 @@ def fit_constants(
     start = np.where(present > 0, present, [constant.low for constant in constants])
     low = np.log(np.minimum(start, [constant.low for constant in constants]) / start)
     high = np.log(np.maximum(start, [constant.high for constant in constants]) / start)
+    centre = np.log([constant.prior or each for constant, each in zip(constants, start, strict=True)] / start)
 
     def ratios(values: Floats) -> Floats:
         predicted = predict(dict(zip(names, values.tolist(), strict=True)))
@@ -68,7 +69,7 @@ def fit_constants(
     def residuals(point: Floats) -> Floats:
         misses = np.log(ratios(start * np.exp(point - 1))) / noise
         softened = misses * np.sqrt(2 / (1 + np.hypot(1, misses)))
-        return np.concatenate([np.sqrt(weights) * softened, (point - 1) / spread])
+        return np.concatenate([np.sqrt(weights) * softened, (point - 1 - centre) / spread])
 
     # The solver's own differences are relative to the point, and vanish where it nears 0.
     def slopes_at(point: Floats) -> Floats:
@@ -84,11 +85,10 @@ def fit_constants(
     )
     slopes = np.asarray(solution.jac)
     felt = slopes[: -len(names)].any(axis=0)
-    values = np.where(felt, start * np.exp(solution.x - 1), present)
+    values = np.where(felt | (centre != 0), start * np.exp(solution.x - 1), present)
     uncertainty = np.sqrt(np.diag(np.linalg.inv(slopes.T @ slopes)))
     return Fit(
         values=dict(zip(names, values.tolist(), strict=True)),
-        uncertainty=dict(zip(names, uncertainty.tolist(), strict=True)),
         undetermined=tuple(names[index] for index in np.flatnonzero(uncertainty > _DETERMINED * spread)),
         errors_before=ratios(present) - 1,
         errors_after=ratios(values) - 1,

@@ -10,10 +10,11 @@ LARGE_SWEEP = 8  # layouts; a smaller sweep is ranked right too easily to count
 
 
 def score(rows: Sequence[Row]) -> Row:
-    """Each mean is over sources of each source's mean, so that a long table does not drown a short one.
+    """The summary of `validate`: errors in step time and memory, the ranking of layouts, and OOM calls.
 
-    A row needs `source`, `moe`, `measured_s`, `predicted_s` and `error`; `sweep`, `memory_error`, `fits`
-    and `oom` add their parts. A figure with nothing to go by is None.
+    Each mean is over sources of each source's mean, so that a long table does not outweigh a short one. A row
+    needs `source`, `moe`, `measured_s`, `predicted_s` and `error`; `sweep`, `memory_error`, `fits` and `oom`
+    add their parts. A figure with nothing to go by is None.
     """
     timed = [row for row in rows if row.get("error") is not None]
     by_sweep = _grouped(timed, "sweep")
@@ -37,7 +38,7 @@ def score(rows: Sequence[Row]) -> Row:
 
 
 def mean_errors(rows: Sequence[Row], key: str = "error") -> Row:
-    """Each source counts once, however many rows it has."""
+    """The mean absolute error and the bias, as shares. Each source counts once, however many its rows."""
     sources = [[row[key] for row in group] for group in _grouped(rows, "source").values()]
     return {
         "compared": len(rows),

@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from sim.fit.fitting import Constant, Fit, fit_constants
+from sim.fit.timed_kernels import Timed, as_kernels
 from sim.formats.kernel_timings import Timings
-from sim.hardware.roofline import curve_time, ideal_time, streaming_time
+from sim.hardware.roofline import curve_time, streaming_time
 from sim.spec.arrays import Floats
 from sim.spec.curves import Curves
 from sim.spec.device import Device
 from sim.spec.errors import ScenarioError
-from sim.study.fitting import Constant, Fit, fit_constants
-from sim.study.timed_kernels import Timed, as_kernels
 
 # The lowest and highest value of each constant, and its prior's spread. `tile` is a design figure.
 RANGES = {
@@ -37,20 +36,12 @@ _SMALL_SHAPE_WEIGHT = 0.2
 _MOST_WEIGHT = 200
 
 
-@dataclass(frozen=True)
-class KernelFit:
-    device: Device  # with the fitted curves
-    fit: Fit  # its errors follow the order of the timings, and its values include the side work's
-    undetermined: tuple[str, ...]  # of the curves' constants
+def fit_curves(device: Device, timings: Sequence[Timings], free: Collection[str] = tuple(RANGES)) -> Fit:
+    """Fit the curve constants named in `free` to kernel times, starting from the device's values.
 
-    def predict(self, timings: Timings) -> Floats:
-        return _predict(as_kernels(timings), self.device, self.fit.values)
-
-
-def fit_curves(
-    device: Device, timings: Sequence[Timings], free: Collection[str] = tuple(RANGES)
-) -> KernelFit:
-    """Move the constants named in `free` from the device's present values as far as the timings justify."""
+    Errors follow the order of `timings`. The values also hold the cost of work timed with the kernels, such
+    as quantisation.
+    """
     if not sum(map(len, timings)):
         raise ScenarioError("no kernel timings to fit; give a CSV with at least one row")
     groups = [as_kernels(group) for group in timings]
@@ -63,28 +54,22 @@ def fit_curves(
             Constant(f"{work}: time", 4e-6, 1e-7, 1e-3, 1.0),
         ]
 
-    def predict(values: Mapping[str, float]) -> Floats:
+    def predict_all(values: Mapping[str, float]) -> Floats:
         trial = with_curves(device, values)
-        return np.concatenate([_predict(group, trial, values) for group in groups])
+        return np.concatenate([predict(group, trial, values) for group in groups])
 
     measured = np.concatenate([group.seconds for group in timings])
-    fit = fit_constants(predict, measured, constants, weights=_weights(groups))
-    return KernelFit(
-        with_curves(device, fit.values), fit, tuple(name for name in fit.undetermined if name in free)
-    )
+    return fit_constants(predict_all, measured, constants, weights=_weights(groups))
 
 
 def with_curves(device: Device, values: Mapping[str, float]) -> Device:
+    """A copy of the device with those of `values` that are curve constants."""
     changes = {name: value for name, value in values.items() if name in Curves.model_fields}
     return device.model_copy(update={"curves": device.curves.model_copy(update=changes)})
 
 
-def roofline_time(timings: Timings, device: Device) -> Floats:
-    group = as_kernels(timings)
-    return np.asarray(group.experts * sum(ideal_time(kernel, device) for kernel in group.kernels))
-
-
-def _predict(group: Timed, device: Device, values: Mapping[str, float]) -> Floats:
+def predict(group: Timed, device: Device, values: Mapping[str, float]) -> Floats:
+    """Seconds [measurement] on the device's curves. `values` gives the cost of the work timed with them."""
     seconds = sum(
         group.experts * curve_time(kernel, device) + device.curves.kernel_time for kernel in group.kernels
     )

@@ -24,6 +24,7 @@ class Timed:
 
 
 def as_kernels(timings: Timings) -> Timed:
+    """The GEMM or attention kernels that the timings measured, with FLOPs and bytes [measurement]."""
     return {"gemm": _plain, "grouped_gemm": _grouped, "attention": _attention}[timings.kind](timings)
 
 

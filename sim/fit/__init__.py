@@ -1,0 +1,1 @@
+"""Holding predictions against measurements (`validate`), and fitting constants to them (`calibrate`)."""
