@@ -1,8 +1,10 @@
 """Every command in the README, the manual and `--help` works as it is written."""
 
+import os
 import re
 import shlex
 import shutil
+import subprocess
 from itertools import takewhile
 from pathlib import Path
 
@@ -85,6 +87,25 @@ def stand_ins(tmp_path, monkeypatch):
 def test_the_commands_of_a_page_work_in_their_order(page, capsys):
     for line in command_lines(page):
         obey(line, capsys)
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_the_make_lines_of_the_readme_set_up_and_then_run_a_command_that_works(capsys):
+    for name in ("Makefile", "pyproject.toml"):
+        shutil.copy(ROOT / name, name)
+    lines = re.findall(r"^make .*", "".join(blocks(PAGES[0])), re.M)
+    assert {line.split()[1] for line in lines} == {"run", "test"}
+    for line in lines:
+        words = [*shlex.split(line, comments=True), "--dry-run", "--no-print-directory"]
+        steps = subprocess.run(
+            words, env={"PATH": os.environ["PATH"]}, capture_output=True, text=True, check=True
+        ).stdout
+        *setup, last = steps.splitlines()
+        assert any("-m venv" in step for step in setup)
+        if words[1] == "run":
+            obey(last.removeprefix(".venv/bin/"), capsys)
+        else:
+            assert "-m pytest" in last
 
 
 def test_the_python_of_the_readme_runs(capsys):
