@@ -3,9 +3,11 @@
 import csv
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -126,6 +128,42 @@ def test_workers_that_always_die_end_the_sweep(monkeypatch):
     monkeypatch.setattr(workers, "simulate", lambda scenario: os._exit(1))
     with pytest.raises(workers.WorkersLostError, match="fewer jobs"):
         sim.sweep(toy(), SEEDS, jobs=2)
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "status", "message"),
+    [
+        (os.killpg, signal.SIGINT, 130, "stepsim: stopped; the same command goes on from here\n"),
+        (os.kill, signal.SIGKILL, -signal.SIGKILL, ""),
+    ],
+    ids=["ctrl-c", "parent killed"],
+)
+def test_workers_end_quietly_with_their_command(tmp_path, send, number, status, message):
+    (tmp_path / "toy.yaml").write_text(str(TOY))
+    seeds = ",".join(map(str, range(10_000)))
+    with subprocess.Popen(
+        [
+            sys.executable,
+            "-m",
+            "sim",
+            "sweep",
+            "toy.yaml",
+            f"--vary=seed={seeds}",
+            "--jobs=2",
+            "--out=rows.csv",
+        ],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as command:
+        journal = tmp_path / "rows.csv.unfinished"
+        while command.poll() is None and not (journal.exists() and journal.read_text().count("\n") > 50):
+            time.sleep(0.02)
+        send(command.pid, number)
+        _, errors = command.communicate(timeout=10)  # the pipe closes when the last worker has gone
+    assert (command.returncode, re.sub(r"points: .*\n", "", errors)) == (status, message)
 
 
 def test_a_script_needs_no_main_guard(tmp_path):

@@ -28,6 +28,7 @@ class WorkersLostError(RuntimeError):
 
 
 def answer(scenario: Scenario) -> Answer:
+    """Simulate a scenario: {result: Result.to_dict()}, or {error: reason} if it is refused."""
     try:
         return {"result": simulate(scenario).to_dict()}
     except ScenarioError as error:
@@ -35,7 +36,10 @@ def answer(scenario: Scenario) -> Answer:
 
 
 class Workers:
-    """A scenario carries its traces and graphs, so a worker reads no file."""
+    """A context manager that simulates on `jobs` local processes, or on the Dask cluster at `scheduler`.
+
+    A scenario carries its traces and graphs, so a worker reads no file.
+    """
 
     def __init__(self, jobs: int | None = None, scheduler: str | None = None) -> None:
         if jobs is not None and jobs < 1:
@@ -64,7 +68,7 @@ class Workers:
         return max(1, sum(self._client.nthreads().values())) if self._client else self._jobs
 
     def answers(self, work: Iterable[tuple[Label, Scenario]]) -> Iterator[tuple[Label, Answer]]:
-        """In the order in which they finish. Work is drawn only a little ahead of the workers."""
+        """Each label with its scenario's answer, as they finish. `work` is drawn just ahead of need."""
         queue = iter(work)
         first = list(islice(queue, self.width))
         queue = chain(first, queue)
@@ -75,7 +79,7 @@ class Workers:
     def in_order(
         self, loaders: Sequence[Callable[[], Scenario]], progress: Progress = silent
     ) -> list[Answer]:
-        """An answer for each. A scenario that does not load has that as its error."""
+        """The answer for each loader's scenario, in order. One that does not load has that as its error."""
         answers: dict[int, Answer] = {}
 
         def work() -> Iterator[tuple[int, Scenario]]:
@@ -134,7 +138,10 @@ def _cores() -> int:
 
 
 def _local_pool(jobs: int) -> Executor:
-    """A forked worker is ready in milliseconds, and does not run the user's script again."""
+    """A forked worker is ready in milliseconds, and does not run the user's script again.
+
+    loky's reusable pool cannot fork: it adds a second to each command, and outlives a killed parent.
+    """
     method = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
     return ProcessPoolExecutor(jobs, multiprocessing.get_context(method), _tie_to_parent)
 
