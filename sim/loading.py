@@ -43,7 +43,7 @@ def resolve(
     profile: str | Path | Mapping[str, Any] | None = None,
     folder: Path | None = None,
 ) -> Document:
-    """The merged document, not yet checked."""
+    """The scenario as one plain dict, with presets, bases, profile and overrides merged but not checked."""
     here = Path.cwd()
     if isinstance(source, Scenario):
         document = source.inputs.document

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sim.cli.guards import watched
 from sim.cli.options import AsJson, Commands, Html, Jobs, Profile, Sets, overrides, print_json
+from sim.cli.progress import with_progress
 from sim.formats.output import declare_outputs, write_text
 
 RunFiles = Annotated[
@@ -41,7 +41,7 @@ def validate(
 
     declare_outputs(html)
     runs = [run for path in files or [REFERENCE_RUNS] for run in read_runs(path)]
-    with watched("runs") as progress:
+    with with_progress("runs") as progress:
         validation = validate(runs, overrides(sets), profile, jobs, progress)
     if failed := validation.summary["failed"]:
         print(f"Warning: {failed} of {len(runs)} runs could not be simulated.", file=sys.stderr)

@@ -39,6 +39,7 @@ def _before_any_command(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run one command, by default that of sys.argv, and exit with its status."""
     try:
         with protect_inputs():
             app(arguments, prog_name="stepsim")

@@ -25,6 +25,7 @@ Out = Annotated[Path | None, Option(metavar="FILE", help="Also write the answer 
 
 
 def split_setting(text: str, option: str) -> tuple[str, str]:
+    """KEY=VALUE as (key, value). `option` names the flag in the error."""
     key, equals, value = text.partition("=")
     if not (equals and key.strip()):
         raise ScenarioError(f"{option} {text}: expected KEY=VALUE, as in {option} layout.ep=8")
@@ -32,6 +33,7 @@ def split_setting(text: str, option: str) -> tuple[str, str]:
 
 
 def overrides(sets: list[str] | None) -> dict[str, Any]:
+    """The --set options as dotted keys with values parsed as YAML, in the order in which they apply."""
     from sim.spec.documents import parse
 
     found: dict[str, Any] = {}
@@ -43,10 +45,12 @@ def overrides(sets: list[str] | None) -> dict[str, Any]:
 
 
 def scenario_from(name: str, sets: list[str] | None, profile: Path | None) -> "Scenario":
+    """Load a scenario with --profile and --set laid over it."""
     from sim.loading import load
 
     return load(name, overrides(sets), profile=profile)
 
 
 def print_json(document: object) -> None:
+    """Print one strict JSON document on standard output."""
     print(json.dumps(document, indent=2, allow_nan=False))

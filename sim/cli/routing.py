@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from sim.cli.guards import watched
 from sim.cli.options import AsJson, Commands, Jobs, Profile, ScenarioName, Sets, print_json, scenario_from
+from sim.cli.progress import with_progress
 from sim.formats.output import declare_outputs
 
 
@@ -38,7 +38,7 @@ def routing(
     fitted = fit_load(loaded) if fit else None
     if save_trace:
         write_trace(save_trace, as_trace(loaded))
-    with watched("remedies") as progress:
+    with with_progress("remedies") as progress:
         study = remedies(loaded, jobs, progress)
     if as_json:
         print_json(asdict(study) | ({"fit": asdict(fitted)} if fitted else {}))

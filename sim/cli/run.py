@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sim.cli.guards import watched
 from sim.cli.options import (
     AsJson,
     Commands,
@@ -17,6 +16,7 @@ from sim.cli.options import (
     print_json,
     scenario_from,
 )
+from sim.cli.progress import with_progress
 from sim.cli.trace_options import Hta, Ranks, Trace, check_not_an_input, chosen_ranks, hta_outputs
 from sim.formats.output import declare_outputs, write_csv, write_text
 from sim.spec.errors import ScenarioError
@@ -126,7 +126,7 @@ def explain(
     from sim.report.terminal import console
     from sim.study.explain import explain
 
-    with watched("levers") as progress:
+    with with_progress("levers") as progress:
         explanation = explain(scenario_from(scenario, sets, profile), jobs, progress)
     if as_json:
         print_json(explanation.to_dict())

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sim.cli.guards import watched
 from sim.cli.options import (
     AsJson,
     Commands,
@@ -22,6 +21,7 @@ from sim.cli.options import (
     scenario_from,
     split_setting,
 )
+from sim.cli.progress import with_progress
 from sim.formats.output import declare_outputs, write_csv, write_text
 from sim.spec.errors import ScenarioError
 
@@ -57,7 +57,7 @@ def compare(
 
     declare_outputs(html)
     sources = [(_source if best_layout else scenario_from)(name, sets, profile) for name in scenarios]
-    with watched("layouts simulated") as progress:
+    with with_progress("layouts simulated") as progress:
         comparison = study.compare(
             sources,
             best_layout=best_layout,
@@ -98,7 +98,7 @@ def sweep(
 
     declare_outputs(html)  # sweep_rows declares --out
     source, journal = _source(scenario, sets, profile), _journal(scenario, vary, sets, profile)
-    with watched("points", "; the same command goes on from here") as progress:
+    with with_progress("points", "; the same command goes on from here") as progress:
         rows = sweep_rows(source, _varied(vary), Workers(jobs, scheduler), out, progress, journal)
     if html:
         from sim.report.pages import sweep_page
@@ -136,7 +136,7 @@ def search(
 
     declare_outputs(out, html)
     source = _source(scenario, sets, profile)
-    with watched("layouts simulated") as progress, Workers(jobs, scheduler) as workers:
+    with with_progress("layouts simulated") as progress, Workers(jobs, scheduler) as workers:
         found = find_layouts(source, _varied(vary), workers, top, exhaustive, front, progress)
     if out:
         write_csv(out, map(flatten, found.best))
@@ -179,7 +179,7 @@ def solve(
     goal = dict([split_setting(target, "--target")]) if target else None
     own = scenario_from(scenario, sets, profile)
     rival = scenario_from(match, match_sets, profile) if match else None
-    with watched("values tried") as progress:
+    with with_progress("values tried") as progress:
         solution = study.solve(own, key, match=rival, target=goal, progress=progress)
     if as_json:
         print_json(solution.to_dict())

@@ -26,6 +26,7 @@ _RANKS = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
 
 def chosen_ranks(texts: list[str], scenario: "Scenario") -> list[int]:
+    """The global ranks that --ranks names, sorted and checked against the cluster."""
     from sim.analysis.timeline import check_ranks
 
     ranks: set[int] = set()
@@ -40,7 +41,7 @@ def chosen_ranks(texts: list[str], scenario: "Scenario") -> list[int]:
 
 
 def check_not_an_input(trace: Path) -> None:
-    """`--trace` is easily taken for `routing.trace`, and would then write over the user's data."""
+    """Refuse a data file's suffix: --trace is easily taken for `routing.trace`, and would overwrite it."""
     if trace.suffix.lower() in _INPUT_SUFFIXES:
         raise ScenarioError(
             f"--trace {trace}: this option writes a Chrome trace, so name a .json file. "

@@ -50,7 +50,7 @@ COLUMNS = frozenset({"dtype", *_SECONDS, *(name for sizes in _SIZES.values() for
 
 @dataclass(frozen=True, eq=False)
 class Timings:
-    """Measurements of one operation, at many sizes."""
+    """Measurements of one operation at many sizes. `sizes`, `seconds` and `lines` are [measurement]."""
 
     kind: str  # gemm, grouped_gemm or attention
     operation: str  # fwd, dgrad, wgrad, batched, expert_ffn or bwd
@@ -66,12 +66,13 @@ class Timings:
         return len(self.seconds)
 
     def take(self, rows: NDArray[Any]) -> Self:
+        """The measurements that a mask or an array of indices picks."""
         sizes = {name: values[rows] for name, values in self.sizes.items()}
         return replace(self, sizes=sizes, seconds=self.seconds[rows], lines=self.lines[rows])
 
 
 def timings_in(table: Table) -> list[Timings]:
-    """One device's rows, grouped by operation."""
+    """A table of one device's kernel times, grouped by operation and dtype, in seconds."""
     table = replace(table, names=tuple(map(_without_unit_marks, table.names)))
     kind = _kind(table)
     sizes, seconds = _sizes(table, kind), _seconds(table)

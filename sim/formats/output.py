@@ -141,6 +141,7 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
 
 
 def write_text(path: str | Path, text: str) -> None:
+    """Write a whole file as UTF-8."""
     with open_output(path) as file:
         file.write(text.encode())
 

@@ -11,7 +11,10 @@ _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 
 
 def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
-    """With Unix line ends. A stray byte in a comment or a progress bar does no harm."""
+    """A text file of at most `limit` bytes, with Unix line ends and without colour codes.
+
+    Bytes that are not UTF-8 are replaced, since one in a comment or a progress bar does no harm.
+    """
     text = documents.read_bytes(path, limit).decode("utf-8-sig", errors="replace")
     if "\0" in text[:1024]:
         raise ScenarioError(f"{path}: not text; save it as plain text in UTF-8")

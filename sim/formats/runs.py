@@ -22,6 +22,8 @@ _Positive = Annotated[float, Field(gt=0)]
 
 
 class Measured(Section):
+    """What was measured in one run: its step time in seconds or an OOM, and its memory in bytes."""
+
     step_time_s: _Positive | None = None
     oom: bool = False
     peak_memory_bytes: _Positive | None = Field(None, description="Allocated, on the worst rank")
@@ -36,6 +38,8 @@ class Measured(Section):
 
 @dataclass(frozen=True)
 class MeasuredRun:
+    """A real training run: its scenario, its measurements and labels for grouping."""
+
     id: str
     scenario: Document | str  # a mapping, a name or a path, for sim.load
     folder: Path  # where its relative paths start
@@ -50,10 +54,12 @@ class MeasuredRun:
 
 
 def read_runs(path: Path) -> list[MeasuredRun]:
+    """The runs in a file of JSON lines, a JSON array or a Megatron log."""
     return runs_in(read_text(path, LOG_BYTES), path)
 
 
 def runs_in(text: str, path: Path) -> list[MeasuredRun]:
+    """As `read_runs`, for the `text` already read from `path`."""
     if is_log(text):
         return [_logged_run(text, path)]
     runs = []

@@ -26,6 +26,8 @@ HEADER_WITHIN_ROWS = 50
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """The rows of a CSV file under their column names. Cells are kept as text until asked for as numbers."""
+
     path: Path
     names: tuple[str, ...]  # as `column_name` gives them; a column without one is unnamed_N
     texts: Texts  # stripped
@@ -38,6 +40,7 @@ class Table:
         return len(self.lines)
 
     def where(self, row: int) -> str:
+        """The file and line of a row, for a message."""
         return f"{self.path}, line {self.lines[row]}"
 
     def take(self, rows: NDArray[Any]) -> Self:
@@ -45,10 +48,11 @@ class Table:
         return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     def text(self, name: str) -> Texts:
+        """The cells [row] of a column, as stripped text."""
         return self.texts[self.cells[:, self._position(name)]]
 
     def numbers(self, name: str, *, empty: float | None = None) -> NDArray[np.float64]:
-        """Finite numbers. An empty cell is an error unless `empty` gives its value, such as nan."""
+        """A column [row] of finite numbers. An empty cell is an error unless `empty` gives its value."""
         return self.matrix([name], empty=empty)[:, 0]
 
     def matrix(self, names: Sequence[str], *, empty: float | None = None) -> NDArray[np.float64]:
@@ -93,7 +97,7 @@ class _Header(NamedTuple):
 
 
 def column_name(text: str) -> str:
-    """'Micro Batch ' and 'micro-batch' are both micro_batch."""
+    """A header cell in lower case with underscores: 'Micro Batch ' and 'micro-batch' are micro_batch."""
     return re.sub(r"[\s_-]+", "_", text.strip().lstrip("#").strip().lower())
 
 

@@ -51,6 +51,7 @@ def open_input(path: Path, buffering: int = -1) -> BinaryIO:
 
 
 def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES) -> bytes:
+    """The content of a user's file, which may have at most `limit` bytes."""
     try:
         with open_input(path) as file:
             content = file.read(limit + 1)
@@ -62,6 +63,7 @@ def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES) -> bytes:
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
+    """A YAML or JSON file that holds a mapping."""
     document = parse(read_bytes(path), str(path))
     if not isinstance(document, dict):
         found = "it is empty" if document is None else f"found {str(document)[:40]!r}"
@@ -70,6 +72,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 
 def parse(content: bytes | str, origin: str) -> Any:
+    """YAML or JSON as plain values, within the size limits. `origin` names the text in errors."""
     try:
         _check_size(content)
         return yaml.load(content, _Loader)

@@ -1,4 +1,4 @@
-"""Answers saved as they come, each under a digest of all that it was worked out from."""
+"""A sweep's checkpoint: answers saved as they come, each under a digest of all that it depends on."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from sim.study.workers import Answer
 
 
 class Journal:
-    """One JSON line for each answer. Without a path it keeps nothing."""
+    """A file with one JSON line for each answer, read back to resume. Without a path it keeps nothing."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -28,12 +28,15 @@ class Journal:
                     self._saved[key] = dict(saved)
 
     def key(self, scenario: Scenario) -> str:
+        """What the scenario's answer is saved under."""
         return fingerprint(scenario) if self._path else ""
 
     def get(self, key: str) -> Answer | None:
+        """The answer that an earlier run saved under `key`, if any."""
         return self._saved.get(key)
 
     def add(self, key: str, answer: Answer) -> None:
+        """Append an answer to the file."""
         if not self._path:
             return
         try:
@@ -43,12 +46,13 @@ class Journal:
             raise ScenarioError(f"{self._path}: cannot save the rows: {error.strerror}") from None
 
     def discard(self) -> None:
+        """Delete the file, once the sweep is complete."""
         if self._path:
             self._path.unlink(missing_ok=True)
 
 
 def fingerprint(scenario: Scenario) -> str:
-    """Of the scenario, the contents of the files that it names, and the simulator's own code."""
+    """A digest of the scenario, the contents of the files that it names, and the simulator's own code."""
     inputs = scenario.inputs
     graph = inputs.graph and [list(inputs.graph.nodes(data=True)), list(inputs.graph.edges(data=True))]
     trace = inputs.trace and _trace_digest(inputs.trace)
@@ -56,6 +60,7 @@ def fingerprint(scenario: Scenario) -> str:
 
 
 def digest(value: Any) -> str:
+    """The SHA-256 of a value's repr, in hexadecimal."""
     return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()
 
 

@@ -47,7 +47,10 @@ def sweep_rows(
     progress: Progress = silent,
     journal: Path | None = None,
 ) -> list[Row]:
-    """In the order of the grid. Until the end, answers are kept in `journal`, by default beside `out`."""
+    """The rows of a sweep in the order of its grid, as dicts of `settings` and `result` or `error`.
+
+    Until the end, answers are kept in a journal beside the CSV `out`, or else in `journal`.
+    """
     if not (choices := choices_of(vary)):
         raise ScenarioError("a sweep needs a key to vary, as in --vary layout.ep=16,32,64")
     points = points_of(choices)

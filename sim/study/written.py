@@ -23,6 +23,7 @@ def laid_over(document: Document, settings: Mapping[str, Any], profile: Path | N
 
 
 def as_yaml(document: Document, comments: Iterable[str]) -> str:
+    """The document as YAML, under a `#` line for each comment."""
     printable = ("".join(c if c.isprintable() else " " for c in comment) for comment in comments)
     body = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
     return "".join(f"# {comment}\n" for comment in printable) + body

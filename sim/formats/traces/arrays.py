@@ -15,6 +15,8 @@ from sim.spec.errors import ScenarioError
 
 @dataclass(frozen=True, eq=False)
 class Array:
+    """An array of token counts or expert ids from a file, with what the file says of its axes."""
+
     where: str
     values: NDArray[Any]
     axes: tuple[str, ...] | None = None  # where the format names them
@@ -22,7 +24,7 @@ class Array:
 
 
 def read(array: Array, request: Request, other_keys: Sequence[str] = ()) -> Recording:
-    """`other_keys` are those of trace_select that the caller has used."""
+    """The recording in an array. `other_keys` are those of trace_select that the caller has used."""
     if array.values.dtype.kind not in "iuf" or not array.values.size:
         found = f"{array.values.dtype} of shape {array.values.shape}"
         raise ScenarioError(f"{array.where}: expected counts or expert ids, but found {found}")

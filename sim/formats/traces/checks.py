@@ -16,6 +16,7 @@ _ROUNDING = 1e-4  # of shares written with a few digits
 
 
 def checked(recording: Recording, request: Request) -> Trace:
+    """The recording as a trace of the model's MoE layers, without empty steps, or an error at its line."""
     if not recording.counts.size:
         raise ScenarioError(f"{request.path}: the trace is empty")
     return _Checker(recording, request).trace()

@@ -20,17 +20,29 @@ class Columns(Protocol):
     """What `sim.formats.tables.Table` and a Parquet file have in common."""
 
     @property
-    def path(self) -> Path: ...
+    def path(self) -> Path:
+        """The file that the table was read from."""
+
     @property
-    def names(self) -> tuple[str, ...]: ...
+    def names(self) -> tuple[str, ...]:
+        """The column names, as `column_name` spells them."""
+
     def __len__(self) -> int: ...
-    def where(self, row: int) -> str: ...
-    def take(self, rows: NDArray[Any]) -> Self: ...
-    def text(self, name: str) -> NDArray[Any]: ...
-    def matrix(self, names: Sequence[str]) -> NDArray[np.float64]: ...
+    def where(self, row: int) -> str:
+        """The file and line or row of a row, for a message."""
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        """The rows that a boolean mask [row] picks."""
+
+    def text(self, name: str) -> NDArray[Any]:
+        """The cells [row] of a column, as text."""
+
+    def matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
+        """The columns as finite numbers [row, name]."""
 
 
 def read(table: Columns, request: Request) -> Recording:
+    """The token counts in a long or wide table, narrowed by routing.trace_select."""
     request.refuse_axes()
     names = _roles(table)
     for key, value in request.select(names).items():

@@ -12,6 +12,7 @@ from sim.spec.errors import ScenarioError
 
 
 def parse(text: bytes, path: Path, first_line: int = 1) -> Any:
+    """One JSON value. `first_line` is the line of `path` that `text` starts on, for errors."""
     try:
         return orjson.loads(text.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:

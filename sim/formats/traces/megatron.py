@@ -20,6 +20,7 @@ from sim.spec.errors import ScenarioError
 
 
 def read(request: Request) -> Recording:
+    """The router traces or tokens-per-expert logs in one rank's file, or in a folder with every rank's."""
     request.refuse_axes()
     selection = request.select(["step", "pp", "ranks"])
     stages, ranks = (_setting(request, selection, key) for key in ("pp", "ranks"))

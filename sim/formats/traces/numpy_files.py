@@ -33,6 +33,7 @@ _COMPANIONS = (*_LABELS, "axes", "notes", "token_experts")  # what `writing` sto
 
 
 def read(request: Request) -> Recording:
+    """The token counts or expert ids in a .npy file, or in the main array of a .npz."""
     content = _load(request.path)
     if isinstance(content, np.ndarray):
         return arrays.read(arrays.Array(str(request.path), content), request)

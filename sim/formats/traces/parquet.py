@@ -18,6 +18,8 @@ from sim.spec.errors import ScenarioError
 
 @dataclass(frozen=True, eq=False)
 class ParquetTable:
+    """The columns of a Parquet file, with the interface of `columns.Columns`."""
+
     path: Path
     names: tuple[str, ...]
     columns: pa.Table
@@ -27,16 +29,20 @@ class ParquetTable:
         return len(self.rows)
 
     def where(self, row: int) -> str:
+        """The file and row number, for a message."""
         return f"{self.path}, row {self.rows[row]}"
 
     def take(self, rows: NDArray[Any]) -> Self:
+        """The rows that a boolean mask [row] picks."""
         return replace(self, columns=self.columns.filter(rows), rows=self.rows[rows])
 
     def text(self, name: str) -> NDArray[Any]:
+        """The cells [row] of a column, as text."""
         texts = self._column(name, pa.string()).fill_null("").to_pylist()
         return np.array(texts, dtype=np.dtypes.StringDType())
 
     def matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
+        """The columns as finite numbers [row, name]."""
         values = np.stack([self._column(name, pa.float64()).to_numpy() for name in names], axis=1)
         if not np.isfinite(values).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
@@ -53,6 +59,7 @@ class ParquetTable:
 
 
 def read_parquet(path: Path) -> ParquetTable:
+    """Read a whole Parquet file, within the limit on a table's cells."""
     try:
         with open_input(path) as source, pq.ParquetFile(source) as file:
             rows, width = file.metadata.num_rows, file.metadata.num_columns

@@ -28,7 +28,7 @@ _HEADER_KEYS = {"step", "block", "layer", "num_tokens"}
 
 @dataclass(frozen=True, eq=False)
 class RankFile:
-    """The arrays have an entry for each line about a decoder layer."""
+    """An index of one rank's JSONL file. The arrays have an entry for each line about a decoder layer."""
 
     path: Path
     payload: str  # IDS or COUNTS
@@ -48,7 +48,7 @@ class RankFile:
 
 
 def find(path: Path) -> list[Path]:
-    """In order of rank. A single file stands for itself."""
+    """A folder's rank files, in order of rank. A single file stands for itself."""
     if not path.is_dir():
         return [path]
     for folder in filter(Path.is_dir, (path, path / "tokens_per_expert")):
@@ -70,7 +70,7 @@ def _in_order(folder: Path, found: list[re.Match[str]]) -> list[Path]:
 
 
 def scan(path: Path, only_step: str | None) -> RankFile:
-    """A first, quick pass, so that the second can fill arrays of the right size."""
+    """Index a file without parsing its ids, so that a second pass can fill arrays of the right size."""
     entries, payload, has_mtp = array("q"), "", False
     for number, line in _lines(path):
         record, where = _header(line, path, number), f"{path}, line {number}"

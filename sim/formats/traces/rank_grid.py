@@ -14,6 +14,8 @@ from sim.spec.errors import ScenarioError
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """The rank files of a run, arranged by pipeline stage, step, micro-batch and layer."""
+
     files: list[RankFile]  # by rank, with the model's layer numbers
     stage_ranks: int
     steps: list[int]
@@ -23,6 +25,7 @@ class Grid:
 
 
 def lay_out(files: list[RankFile], stages: int | None) -> Grid:
+    """Place every line of the files. Without `stages`, the pipeline size is told from the layer numbers."""
     by_stage = _renumbered(_stages(files, stages))
     files = [file for stage in by_stage for file in stage]
     batches = [_batches(file) for file in files]

@@ -24,6 +24,7 @@ def trace_identity(scenario: Scenario) -> Hashable:
 
 
 def read_trace(scenario: Scenario) -> Trace:
+    """Read routing.trace, in the format that its suffix names, and check it against the model."""
     request = Request.of(scenario)
     try:
         return checks.checked(_read(request), request)

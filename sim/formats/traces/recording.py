@@ -20,6 +20,8 @@ MTP_NOTE = "The trace's MTP layers are not replayed; they take the last layer's 
 
 @dataclass(frozen=True, eq=False)
 class Recording:
+    """Token counts [step, micro-batch, layer, source rank, expert] as a reader found them."""
+
     counts: NDArray[np.float32]  # along COUNT_AXES
     steps: Sequence[int]
     layers: Sequence[int] | None  # None where the file does not number them
@@ -29,12 +31,13 @@ class Recording:
 
 
 def zero_counts(where: object, shape: Sequence[int]) -> NDArray[np.float32]:
-    """For a reader to fill."""
+    """Zeros [step, micro-batch, layer, source rank, expert] for a reader to fill, within the size limit."""
     check_size(where, shape)
     return np.zeros(shape, dtype=np.float32)
 
 
 def check_size(where: object, shape: Sequence[int]) -> None:
+    """Refuse a shape of counts that is past the limit. `where` names the file."""
     if math.prod(shape) > TRACE_CELLS:
         sizes = " x ".join(f"{axis} {size:,}" for axis, size in zip(COUNT_AXES, shape, strict=True))
         raise ScenarioError(

@@ -27,6 +27,7 @@ def canonical(name: str) -> str:
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:
+    """The first `most` values joined by commas, for a message."""
     texts = [str(value)[:40] for value in values]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
@@ -38,7 +39,7 @@ def axis_names(axes: Sequence[str]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Request:
-    """Everything that reading depends on."""
+    """All that reading a trace depends on: the path, trace_select, trace_axes and the model's sizes."""
 
     path: Path
     selection: tuple[tuple[str, str], ...]
@@ -51,6 +52,7 @@ class Request:
 
     @classmethod
     def of(cls, scenario: Scenario) -> Self:
+        """The request of a scenario that has routing.trace and a model with experts."""
         model, routing = scenario.model, scenario.routing
         if routing.trace is None or model.moe is None:
             raise ScenarioError("reading a trace needs routing.trace and a model with experts")
@@ -67,7 +69,7 @@ class Request:
         )
 
     def select(self, offered: Collection[str]) -> dict[str, str]:
-        """trace_select, none of whose keys may go unused."""
+        """routing.trace_select as a dict. A key that is not among `offered` is an error."""
         for key, _ in self.selection:
             if key not in offered:
                 raise ScenarioError(
@@ -77,16 +79,19 @@ class Request:
         return dict(self.selection)
 
     def refuse_axes(self) -> None:
+        """Refuse routing.trace_axes, for a format that names its own axes."""
         if self.axes:
             raise ScenarioError(f"{self.path}: this format names its own axes; remove routing.trace_axes")
 
     def wrong_experts(self, where: object, found: str) -> ScenarioError:
+        """The error for a trace with another number of experts than the model."""
         return ScenarioError(
             f"{where}: {found}, but the model has {self.experts} experts, 0 to {self.experts - 1}; "
             "use a trace of this model, or set model.moe.experts"
         )
 
     def wrong_top_k(self, where: object, found: object) -> ScenarioError:
+        """The error for a trace with another top_k than the model."""
         return ScenarioError(
             f"{where}: a token has {found} experts, but the model's top_k is {self.top_k}; "
             "use a trace of this model, or set model.moe.top_k"

@@ -12,6 +12,7 @@ AXES = ("step", "layer", "expert")
 
 
 def read(request: Request) -> Recording:
+    """The token counts [step, layer, expert], or their last axes, in SGLang's JSON."""
     path = request.path
     document = json_text.parse(read_bytes(path, TABLE_BYTES), path)
     if isinstance(document, dict) and KEY not in document:

@@ -15,10 +15,12 @@ KEPT_BYTES = 150_000_000
 
 
 def id_type(experts: int) -> np.dtype[Any]:
+    """The smallest unsigned integer type that holds an expert id."""
     return np.min_scalar_type(experts - 1)
 
 
 def check_ids(ids: NDArray[Any], request: Request, where: object) -> None:
+    """Refuse expert ids outside the model's range. `where` names their place in the file."""
     if ids.size and (lowest := ids.min()) < 0:
         raise ScenarioError(f"{where}: expert id {lowest} is negative")
     if ids.size and (highest := ids.max()) >= request.experts:
@@ -26,7 +28,10 @@ def check_ids(ids: NDArray[Any], request: Request, where: object) -> None:
 
 
 class Tally:
-    """Takes the records of [step, micro-batch, layer, sender] one at a time, in any order."""
+    """Counts tokens for each expert from router outputs, and keeps a sample of the ids.
+
+    It takes the records of [step, micro-batch, layer, sender] one at a time, in any order.
+    """
 
     def __init__(self, request: Request, shape: Sequence[int], lengths: NDArray[Any]) -> None:
         """`lengths` holds the tokens of each record."""
@@ -51,7 +56,7 @@ class Tally:
         )
 
     def add(self, index: tuple[int, ...], ids: NDArray[Any], where: object) -> None:
-        """`ids` is [token, k]."""
+        """Count the expert ids [token, k] of the record at `index`."""
         check_ids(ids, self.request, where)
         self.counts[index] = np.bincount(ids.ravel().astype(np.intp), minlength=self.request.experts)
         if self.token_experts is not None:

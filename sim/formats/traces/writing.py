@@ -26,6 +26,7 @@ def write_trace(path: str | Path, trace: Trace) -> None:
 
 
 def is_archive(path: str | Path) -> bool:
+    """True for .npz and False for .csv or .parquet; any other suffix is an error."""
     suffix = Path(path).suffix.lower()
     if suffix not in (".npz", ".csv", ".parquet"):
         raise ScenarioError(
@@ -35,7 +36,7 @@ def is_archive(path: str | Path) -> bool:
 
 
 def write_archive(path: str | Path, arrays: Mapping[str, Any]) -> None:
-    """As numpy.savez_compressed does, but that has no choice of level, and its own is much slower."""
+    """Write the arrays that are not None as .npz. numpy.savez_compressed's fixed level is much slower."""
     with open_output(path) as file, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         for name, array in arrays.items():
             if array is not None:
@@ -44,7 +45,10 @@ def write_archive(path: str | Path, arrays: Mapping[str, Any]) -> None:
 
 
 def write_table(path: str | Path, counts: NDArray[Any], steps: Sequence[int], layers: Sequence[int]) -> None:
-    """In long form, with zeros, so that an idle sender keeps its place."""
+    """Write counts [step, micro-batch, layer, source rank, expert] as a long CSV or Parquet table.
+
+    Zeros are written too, so that an idle sender keeps its place.
+    """
     import pyarrow as pa
     from pyarrow import csv, parquet
 

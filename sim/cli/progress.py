@@ -14,7 +14,8 @@ INTERRUPTED = 130
 
 
 @contextmanager
-def watched(things: str, after_a_stop: str = "") -> Iterator["Progress"]:
+def with_progress(things: str, after_a_stop: str = "") -> Iterator["Progress"]:
+    """Show a progress bar that counts `things`, and report Ctrl-C or lost workers in one line."""
     from sim.report.progress import progress_bar
     from sim.study.workers import WorkersLostError
 
