@@ -20,6 +20,7 @@ import sim
 from sim.analysis import confidence
 from sim.fit.scoring import Row, score
 from sim.fit.validate import row_of
+from sim.model.stages import Blocks
 
 DOCS = Path(__file__).parent.parent / "docs"
 NEAR_THE_LIMIT = 0.8  # of a device's memory
@@ -75,7 +76,9 @@ def _record(cases: list[Case], unseen: list[Row]) -> dict[str, Any]:
     for case in cases:
         for key, value in confidence.traits(case.scenario).items():
             traits[key].add(value)
-        for key, size in confidence.sizes(case.scenario).items():
+        for key, size in confidence.sizes(
+            case.scenario, Blocks(case.scenario).count_parameters().total
+        ).items():
             sizes[key] = max(sizes[key], size)
     ranges = {}
     for kind in sorted({row["kind"] for row in unseen}):

@@ -10,7 +10,7 @@ import pandas as pd
 import sim
 from sim.analysis.timeline import timeline
 
-POSITION, LAYERS = 4, 4  # both its stages hold four MoE layers
+PP_RANK, LAYERS = 4, 4  # both its stages hold four MoE layers
 EXPERT_WORK = ("experts.", "shared.", "moe.")
 
 
@@ -20,20 +20,15 @@ def main() -> None:
     profile = json.loads((parser.parse_args().data / "runs" / "deepseek_dualpipe_trace.json").read_text())
     result = sim.simulate(sim.load("deepseek-v3", {"routing.load": "balanced"}))  # as it was profiled
     run = result.details.run
-    stream = run.plan.streams[POSITION]
-    pairs = [action for action in run.plan.setting.order[POSITION] if len(action) == 2]
-    tasks = [
-        t
-        for t in run.plan.program.tasks
-        if t.cohort == stream.place.index and t.label == pairs[len(pairs) // 2]
-    ]
+    pairs = [action for action in run.program[PP_RANK] if action.halves]
+    tasks = [task for task in run.graph.tasks if task.label is pairs[len(pairs) // 2]]
     start, end = tasks[0].start, tasks[-1].end
-    spans = timeline(run, [run.plan.setting.grid.offset(POSITION)])
+    spans = timeline(run, [run.world.grid.offsets[PP_RANK]])
     spans = spans[(spans.start_s >= start - 1e-9) & (spans.end_s <= end + 1e-9)]
     spans = spans.assign(ms=(spans.end_s - spans.start_s) * 1e3, name=spans.name.astype(str))
     rows = {"the whole pair": ((end - start) * 1e3, profile["gpu_span_ms"])}
     rows |= _phases(spans[spans.stream == "compute"], profile["ms_per_layer_by_phase"])
-    # The backward pass of each exchange runs the other's kernel.
+    # The backward pass of a dispatch or combine runs the other's kernel.
     for ours, theirs in (
         ("dispatch", ("dispatch(F)", "combine(B)")),
         ("combine", ("combine(F)", "dispatch(B)")),

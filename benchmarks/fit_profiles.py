@@ -15,11 +15,8 @@ import numpy as np
 from preset_files import microseconds, rounded, update_preset
 
 import sim
-from sim.engine.run import run
 from sim.fit.fitting import Constant, fit_constants
 from sim.formats.runs import MeasuredRun, read_runs
-from sim.schedule.lowering import lower
-from sim.schedule.setting import Setting
 from sim.spec import presets
 from sim.spec.arrays import Floats
 
@@ -113,7 +110,7 @@ def step_time(case: Case, values: Values, shortened: bool = False) -> float:
         pp = scenario.layout.pp
         batches = min(scenario.micro_batches, pp * max(1 + ("dual" in scenario.layout.schedule), 4 // pp))
         settings["training.global_batch"] = batches * scenario.dp * scenario.training.micro_batch
-    return run(lower(Setting(sim.load(scenario, settings))).program).end
+    return sim.simulate(sim.load(scenario, settings)).step_time_s
 
 
 def _measure(case: Case, values: Values) -> tuple[float, float, Values]:

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import sim
-from sim.workload.parameters import count_parameters
+from sim.model.stages import Blocks
 
 TOLERANCE = 0.0005
 HYBRIDS = ("jamba", "qwen3-next")
@@ -20,7 +20,7 @@ JOB = {"cluster": {"device": "h100", "devices": 8}, "training": {"seq_len": 1024
 def check(config: Path, expected: tuple[int, int]) -> bool:
     hybrid = config.name.startswith(HYBRIDS)
     try:
-        counts = count_parameters(sim.load({"model": str(config)} | JOB).model)
+        counts = Blocks(sim.load({"model": str(config)} | JOB)).count_parameters()
     except sim.ScenarioError as error:
         print(f"{config.stem:20} refused: {str(error).rpartition('.json: ')[2]}")
         return hybrid

@@ -9,7 +9,7 @@ from jobs import LARGE, SMALL, Settings, run, with_graph, with_trace
 from measuring import Cost, of_calls
 from yardstick import yardstick
 
-WOVEN: Settings = {"software.overlap": ["ep", "pp"]}
+OVERLAPPED: Settings = {"software.overlap": ["ep", "pp"]}
 BALANCED: Settings = {"routing.load": "balanced"}
 THIN_TREE: Settings = {"cluster.scale_out": {"kind": "fat-tree", "nodes_per_leaf": 2, "oversubscription": 4}}
 
@@ -20,7 +20,8 @@ def features(job: Settings, folder: Path) -> Iterator[tuple[str, Settings]]:
     yield "Interleaved", {"layout.vpp": 4}
     yield from ((name, {"layout.schedule": name}) for name in ("gpipe", "zb-h1", "zb-v"))
     yield from (
-        (f"{name}, woven", WOVEN | {"layout.schedule": name}) for name in ("1f1b", "dualpipe", "dualpipe-v")
+        (f"{name} with the ep overlap", OVERLAPPED | {"layout.schedule": name})
+        for name in ("1f1b", "dualpipe", "dualpipe-v")
     )
     yield from ((name, {"software.dispatcher": name}) for name in ("allgather", "deepep", "hybridep"))
     yield "ZeRO-3", {"layout.zero": 3}

@@ -10,8 +10,8 @@ from measuring import peak_bytes
 from yardstick import yardstick
 
 import sim
-from sim.study.search.finding import find_layouts, spaces_of
-from sim.study.search.screen import Screened
+from sim.study.search.layouts import find_layouts, spaces_of
+from sim.study.search.screen import Screen
 from sim.study.sweep import sweep_rows
 from sim.study.workers import Workers
 
@@ -44,10 +44,10 @@ def search() -> list[bool]:
 
 
 def screening() -> list[bool]:
-    """From the scenario to a floor under every layout, with nothing cached beforehand."""
+    """From the scenario to a lower bound under every layout, with nothing cached beforehand."""
     scenario, unit = sim.load("deepseek-v3", {"routing.load": "balanced"}), yardstick()
     began = time.process_time()
-    screened = Screened(spaces_of(scenario, None))
+    screened = Screen(spaces_of(scenario, None))
     next(screened.fastest_first())
     rate = screened.considered * unit / (time.process_time() - began)
     return [report("layouts screened a yardstick", rate, SCREENED_A_YARDSTICK)]

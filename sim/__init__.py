@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from sim.spec.scenario import Scenario as Scenario
     from sim.study.compare import compare as compare
     from sim.study.explain import explain as explain
+    from sim.study.listing import program as program
     from sim.study.remedies import remedies as remedies
-    from sim.study.search.finding import search as search
+    from sim.study.search.layouts import search as search
     from sim.study.solve import solve as solve
     from sim.study.sweep import sweep as sweep
 
@@ -26,13 +27,14 @@ __version__ = "0.2.0"
 _HOMES = {
     "load": "sim.loading",
     "simulate": "sim.simulation",
+    "program": "sim.study.listing",
     "explain": "sim.study.explain",
     "validate": "sim.fit.validate",
     "calibrate": "sim.fit.calibrate",
     "remedies": "sim.study.remedies",
     "compare": "sim.study.compare",
     "sweep": "sim.study.sweep",
-    "search": "sim.study.search.finding",
+    "search": "sim.study.search.layouts",
     "solve": "sim.study.solve",
     "Result": "sim.analysis.result",
     "save_trace": "sim.formats.traces",

@@ -1,28 +1,40 @@
-"""The one road: scenario, setting, plan, engine, result."""
+"""From a scenario to a result: pipeline, program, costs, engine, analysis."""
 
 from sim.analysis.result import Result
-from sim.analysis.spans import Run
+from sim.analysis.run import Run
 from sim.analysis.summary import summarise
 from sim.analysis.trace_steps import median_step
+from sim.cost.kernels import KernelCosts
+from sim.cost.model import CostModel
+from sim.cost.shared_links import share_links
+from sim.cost.step import cost_step
+from sim.cost.tasks import TaskBuilder
+from sim.cost.world import World
 from sim.engine.run import run
 from sim.engine.runtime import lean_runtime
+from sim.pipeline.pipeline import Pipeline
+from sim.pipeline.program import Program, build_program
 from sim.routing.replay import replayed_steps
-from sim.schedule.lowering import lower
-from sim.schedule.setting import Setting
 from sim.spec.scenario import Scenario
 
 
 def simulate(scenario: Scenario) -> Result:
-    """One training step. A trace of several steps gives its median step, with the spread over all."""
+    """Simulate one training step. A trace of several steps gives its median step, with the spread."""
     if not isinstance(scenario, Scenario):
         raise TypeError("simulate takes a scenario; make one with sim.load(name, path or dict)")
     with lean_runtime():
-        setting, steps = Setting(scenario), replayed_steps(scenario)
-        if len(steps) == 1:
-            return summarise(run_step(setting, steps[0]))
-        return median_step(steps, lambda step: run_step(setting, step))
+        world, pipeline, kernels = World(scenario), Pipeline(scenario), KernelCosts(scenario)
+        program, steps = build_program(pipeline), replayed_steps(scenario)
+
+        def run_step(step: int) -> Run:
+            return run_program(program, CostModel(pipeline, world, kernels, step))
+
+        return summarise(run_step(steps[0])) if len(steps) == 1 else median_step(steps, run_step)
 
 
-def run_step(setting: Setting, trace_step: int = 0) -> Run:
-    plan = lower(setting.at_step(trace_step))
-    return Run(plan, run(plan.program))
+def run_program(program: Program, model: CostModel) -> Run:
+    """Cost a program, and run it in the engine."""
+    costs = cost_step(model)
+    built = TaskBuilder(program, model, costs.tables)
+    share_links(model.communicators.made.values())
+    return Run(program, model, costs, built.graph, built.streams, run(built.graph))

@@ -3,10 +3,13 @@
 import math
 import random
 from contextlib import suppress
+from typing import get_args
 
 import pytest
 
 import sim
+from sim.pipeline import schedules
+from sim.spec.software import Overlap, Software
 
 PEAK, HBM = 100e12, 1e12
 UP, OUT = 100e9, 10e9  # bytes a second on the scale-up and scale-out fabrics
@@ -21,9 +24,9 @@ MLA = {
     "v_head_dim": 32,
 }
 TRAFFIC = ("tp", "cp", "ep", "pp", "dp")
-SCHEDULES = ("gpipe", "1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe", "dualpipe-v")
-OVERLAPS = ("dp_grad", "dp_param", "tp", "pp", "ep", "shared_expert")
-DISPATCHERS = ("alltoall", "allgather", "deepep", "hybridep")
+SCHEDULES = tuple(schedules.SCHEDULES)
+OVERLAPS = get_args(Overlap)
+DISPATCHERS = get_args(Software.model_fields["dispatcher"].annotation)
 
 TOY = {
     "model": {"layers": LAYERS, "hidden": HIDDEN, "heads": HEADS, "ffn_hidden": FFN, "vocab": VOCAB},
@@ -80,6 +83,11 @@ def simulated(*layers, **keys):
     return sim.simulate(toy(*layers, **keys))
 
 
+def vpp_of(schedule):
+    """Two chunks, for a schedule that takes `layout.vpp`."""
+    return 1 if schedules.SCHEDULES[schedule].chunks else 2
+
+
 def close(expected, rel=1e-9):
     return pytest.approx(expected, rel=rel, abs=1e-15)
 
@@ -100,11 +108,11 @@ def _draw(rng, most_devices):
     tp, cp, pp = pick([1, 1, 2]), pick([1, 1, 1, 2]), pick([1, 2, 2, 3, 4])
     ep, etp = (pick([1, 2, 2, 4, 4, 8]), pick([1, 1, 1, 2])) if moe else (1, 1)
     devices = math.lcm(tp * cp, ep * etp) * pp * pick([1, 2, 2, 3, 4] + [8] * (most_devices > 16))
-    vpp = 2 if schedule == "interleaved" else 1
+    vpp = vpp_of(schedule)
     batches = 2 * pp if schedule.startswith("dual") else pp * pick([1, 2]) if vpp > 1 else pick([1, 2, 3, 4])
     changes = {
         "seed": rng.randrange(100),
-        "model.layers": pp * (2 if vpp > 1 or schedule.endswith("-v") else 1) + pick([0, 0, 1]),
+        "model.layers": pp * (schedules.SCHEDULES[schedule].chunks or vpp) + pick([0, 0, 1]),
         "model.tied_embeddings": rng.random() < 0.2,
         "cluster.devices": devices,
         "cluster.scale_up": {"size": pick([1, 2, 4, 4, 8]), "latency": pick(["0 us", "1 us"])},

@@ -1,11 +1,11 @@
 """A plain simulator to hold the engine to: a process for each rank's compute stream and for each transfer.
 
-It takes the tasks of an unfolded plan, and works out each rank's own work and each transfer's real links.
-Nothing coasts, and every rate is solved again at every event. It shares these rules with the engine:
+It takes the tasks of every replica, and works out each rank's own work and each transfer's real links.
+Nothing is skipped, and every rate is solved again at every event. It shares these rules with the engine:
 
-- a collective or a pipeline send is one job for the cohort, which starts when its last rank is ready;
-- a cohort's ranks start each piece together, unless the piece is loose;
-- the host's stall is the first part of a piece's work;
+- a collective or a pipeline send is one job for the rank group, which starts when its last rank is ready;
+- a group's ranks start each op together, unless the op is independent;
+- the host's stall is the first part of an op's work;
 - a transfer fills each link in proportion to its usual sizes.
 """
 
@@ -15,11 +15,17 @@ from dataclasses import dataclass, field
 import numpy as np
 import simpy
 
-from sim.hardware.expert_cost import Rows
+from sim.cost.kernel_table import Counts
+from sim.cost.kernels import KernelCosts
+from sim.cost.model import CostModel
+from sim.cost.shared_links import share_links
+from sim.cost.step import cost_step
+from sim.cost.symmetry import every_replica
+from sim.cost.tasks import TaskBuilder
+from sim.cost.world import World
+from sim.pipeline.pipeline import Pipeline
+from sim.pipeline.program import build_program
 from sim.routing.loads import groups_differ
-from sim.schedule.folding import unfolded
-from sim.schedule.lowering import lower
-from sim.schedule.setting import Setting
 
 RANKING = ("busy", "own", "tp", "cp", "ep", "pp", "dp", "host")  # what a moment counts as, first to last
 
@@ -30,8 +36,8 @@ class Job:
     ranks: tuple
     kind: str
     links: dict | None = None  # a transfer's share of each link, alone
-    drag: float = 0.0
-    inline: bool = False  # a transfer that is a piece of the compute stream
+    contention: float = 0.0
+    inline: bool = False  # a transfer that is an op of the compute stream
     rate: float = 1.0
     done: simpy.Event = field(init=False)
 
@@ -97,7 +103,7 @@ class Fluid:
         for job, rate in zip(transfers, self._rates, strict=True):
             job.rate = rate
             for rank in job.ranks:
-                speed[rank] *= 1 - job.drag
+                speed[rank] *= 1 - job.contention
         for job in self.jobs:
             if job.links is None:
                 job.rate = speed[job.ranks[0]]
@@ -105,24 +111,32 @@ class Fluid:
             self._wake_in(min(job.left / job.rate for job in self.jobs))
 
 
+def unreduced(scenario):
+    """The program and cost model of a scenario, with no symmetry reduction."""
+    pipeline = Pipeline(scenario)
+    return build_program(pipeline), CostModel(pipeline, World(scenario, every_replica), KernelCosts(scenario))
+
+
 class Reference:
     def __init__(self, scenario, real_links=True):
-        self.scenario, self.setting = scenario, Setting(scenario, unfolded)
+        self.scenario, (program, self.model) = scenario, unreduced(scenario)
         self._links, self._real_links, self._loads = {}, real_links, {}
-        self._watch_wiring()
-        self.plan = lower(self.setting)
-        self.ranks = [tuple(self.setting.ranks(place)[0].tolist()) for place in self.setting.places]
+        self._watch_transfers()
+        self.tables, world = cost_step(self.model).tables, self.model.world
+        self.graph = TaskBuilder(program, self.model, self.tables).graph
+        share_links(self.model.communicators.made.values())
+        self.ranks = [tuple(world.ranks(group)[0].tolist()) for group in world.groups]
         self.env = simpy.Environment()
-        self.fluid, self._meetings, self._last_exchange = Fluid(self.env), {}, defaultdict(list)
-        self._ended = {task: self.env.event() for task in self.plan.program.tasks}
+        self.fluid, self._meetings, self._last_async = Fluid(self.env), {}, defaultdict(list)
+        self._ended = {task: self.env.event() for task in self.graph.tasks}
 
     def step_time(self):
-        tasks = self.plan.program.tasks
-        for cohort, ranks in enumerate(self.ranks):
+        tasks = self.graph.tasks
+        for group, ranks in enumerate(self.ranks):
             for rank in ranks:
-                self.env.process(self._compute(rank, [task for task in tasks if task.cohort == cohort]))
+                self.env.process(self._compute(rank, [task for task in tasks if task.group == group]))
         for task in tasks:
-            if task.cohort < 0:
+            if task.group < 0:
                 self.env.process(self._beside(task))
         self.env.run(self.env.all_of(self._ended.values()))
         return self.env.now
@@ -134,46 +148,47 @@ class Reference:
         return mean | {"idle": self.env.now - sum(mean.values())}
 
     def _compute(self, rank, tasks):
-        previous, landings = None, {}
+        previous, sent_async = None, {}
         for task in tasks:
             yield self.env.all_of([self._ended[other] for other in task.after if other is not previous])
-            passage, version = self.plan.costing.scores[task.cohort].version_of(task.label)
-            for piece in range(task.first, task.stop):
-                index = (piece - passage.first) % len(passage.transfers)
-                mode, needs = passage.template.modes[index], passage.template.needs.get(index)
-                sending = (task, index, passage.transfers[index], passage.wire[version, index])
-                if mode == "exchange":
-                    landings[index] = self.queue_exchange(*sending)
+            action = self.action_of(task)
+            use = (task.first - action.first) // len(action.transfers)
+            for row in range(task.first, task.stop):
+                index = (row - action.first) % len(action.transfers)
+                mode, needs = action.ops.modes[index], action.ops.needs.get(index)
+                sending = (task, index, action.transfers[index], action.transfer_time[use, index])
+                if mode == "async":
+                    sent_async[index] = self.queue_async(*sending)
                     continue
                 if needs is not None:
-                    yield (yield landings[needs])
-                sent = [] if mode == "loose" else (yield self.start_piece(*sending))
-                for kind, seconds in (("host", passage.stall[index]), ("busy", self.work(rank, task, index))):
+                    yield (yield sent_async[needs])
+                sent = [] if mode == "independent" else (yield self.start_op(*sending))
+                for kind, seconds in (("host", action.stall[index]), ("busy", self.work(rank, task, index))):
                     if seconds:
                         yield self.fluid.start(Job(seconds, (rank,), kind))
                 yield self.env.all_of(sent)
-            self.meet((task, "end"), self.ranks[task.cohort], self._ended[task].succeed)
+            self.meet((task, "end"), self.ranks[task.group], self._ended[task].succeed)
             previous = task
 
-    def start_piece(self, task, index, transfer, seconds):
+    def start_op(self, task, index, transfer, seconds):
         return self.meet(
             (task, index),
-            self.ranks[task.cohort],
+            self.ranks[task.group],
             lambda: [self._send(transfer, seconds, inline=True)] if seconds else [],
         )
 
-    def queue_exchange(self, task, index, transfer, seconds):
-        """No rank waits here. The event's value is the exchange, once the last rank has queued it."""
+    def queue_async(self, task, index, transfer, seconds):
+        """No rank waits here. The event's value is the transfer, once the last rank has queued it."""
 
-        def exchange(earlier):
+        def send(earlier):
             yield self.env.all_of(earlier)
             yield self._send(transfer, seconds)
 
         def queue():
-            self._last_exchange[task.cohort] = [self.env.process(exchange(self._last_exchange[task.cohort]))]
-            return self._last_exchange[task.cohort][0]
+            self._last_async[task.group] = [self.env.process(send(self._last_async[task.group]))]
+            return self._last_async[task.group][0]
 
-        return self.meet((task, index), self.ranks[task.cohort], queue)
+        return self.meet((task, index), self.ranks[task.group], queue)
 
     def _beside(self, task):
         yield self.env.all_of([self._ended[other] for other in task.after])
@@ -192,40 +207,43 @@ class Reference:
     def _send(self, transfer, seconds, inline=False):
         ranks = tuple(rank for member in transfer.members for rank in self.ranks[member])
         links = self._links.get(transfer, {}) if self._real_links else transfer.links
-        return self.fluid.start(Job(seconds, ranks, transfer.kind, links, transfer.drag, inline))
+        return self.fluid.start(Job(seconds, ranks, transfer.kind, links, transfer.contention, inline))
+
+    def action_of(self, task):
+        return next(each for each in self.tables[task.group].actions if each.type == task.label.type)
 
     def work(self, rank, task, index):
-        passage, _ = self.plan.costing.scores[task.cohort].version_of(task.label)
         seconds = 0.0
-        for beat, side, slot in passage.template.pieces[index]:
-            seconds += sum(timed.seconds for timed in beat.kernels)
-            for cost, _ in beat.expert_costs:
-                seconds += cost(Rows(self.rows(rank, task, side, slot))).sum()
+        for segment, half, block in self.action_of(task).ops.ops[index]:
+            cost = self.model.kernels.of(segment)
+            seconds += sum(cost.by_kernel)
+            for each in cost.variable:
+                seconds += each.table(Counts(self.rows(rank, task, half, block))).sum()
         return seconds * self.scenario.cluster.slow_devices.get(rank, 1.0)
 
-    def rows(self, rank, task, side, slot):
+    def rows(self, rank, task, half, block):
         """Of each of the rank's own experts."""
-        setting, (stage, _, batch) = self.setting, task.label[side]
-        groups = setting.grid.groups["experts"] + setting.grid.offset(setting.places[task.cohort].position)
+        world, (_, stage, batch, *_) = self.model.world, task.label.passes[half]
+        groups = world.grid.groups["experts"] + world.grid.offsets[world.groups[task.group].pp_rank]
         ((group, member),) = np.argwhere(groups == rank).tolist()
-        key = setting.stages[stage][slot].layer, group * groups_differ(self.scenario)
+        key = self.model.pipeline.stages[stage][block].layer, group * groups_differ(self.scenario)
         if key not in self._loads:
-            self._loads[key] = setting.loads.of(*key).rows
+            self._loads[key] = self.model.loads.of(*key).rows
         rows, layout = self._loads[key], self.scenario.layout
         return rows[batch % len(rows)].reshape(layout.ep, -1)[member // layout.etp]
 
-    def _watch_wiring(self):
+    def _watch_transfers(self):
         """Route each transfer again as it is made, from its own ranks onto single links."""
-        wiring, complete = self.setting.wiring, self.setting.wiring.transfer
+        make = self.model.communicators.transfer
 
-        def transfer(channel, sizes, seconds, described, stream):
-            if seconds:
-                self._links[described] = shares(
-                    wiring.routes.of(channel.shape, channel.groups), sizes, seconds
-                )
-            return complete(channel, sizes, seconds, described, stream)
+        def transfer(communicator, collective, members, usual, *rest):
+            made = make(communicator, collective, members, usual, *rest)
+            if usual[1]:
+                route = self.model.world.routes.of(communicator.algorithm, communicator.groups)
+                self._links[made] = shares(route, *usual)
+            return made
 
-        wiring.transfer = transfer
+        self.model.communicators.transfer = transfer
 
 
 def shares(route, sizes, seconds):

@@ -22,11 +22,12 @@ from core_cases import (
 )
 
 import sim
+from sim.hardware.gemm import Gemm
+from sim.hardware.kernel import Kernel
 from sim.hardware.roofline import ideal_time
-from sim.workload.attention_core import kept_pairs
-from sim.workload.kernel import Gemm, Kernel
-from sim.workload.parameters import count_parameters, model_flops_per_token
-from sim.workload.stages import Blocks
+from sim.model.core_attention import kept_pairs
+from sim.model.stages import Blocks
+from sim.spec.number_formats import BF16
 
 N, D, F = SEQ, HIDDEN, FFN
 STREAM = N * D * 2  # bytes between two blocks
@@ -96,7 +97,7 @@ def test_few_rows_are_bound_by_reading_the_weights():
 
 def test_both_sides_of_the_roofline_are_in_base_units():
     device = toy({"cluster.device": "h100"}).cluster.device
-    kernel = Kernel("", "", 1e9, 1e9, shape=Gemm(1, 1, 1, "bf16"))
+    kernel = Kernel("", "", 1e9, 1e9, shape=Gemm(1, 1, 1, BF16))
     assert ideal_time(kernel, device) == close(298.5e-6, 1e-4)
 
 
@@ -321,9 +322,9 @@ def test_mfu_is_against_the_dense_peak_and_says_so():
 
 
 def test_llama_has_three_matrices_and_half_the_square():
-    model = toy(whole("llama-3-8b")).model
-    assert count_parameters(model) == (8_030_261_248, 8_030_261_248)
-    assert model_flops_per_token(model, 8192) == 51_470_401_536
+    result = simulated(whole("llama-3-8b"), seq_len=8192)
+    assert result.params == {"total": 8_030_261_248, "active": 8_030_261_248}
+    assert result.flops["model"] / 8192 == 51_470_401_536
 
 
 def test_head_dim_need_not_be_hidden_over_heads():
@@ -334,7 +335,7 @@ def test_head_dim_need_not_be_hidden_over_heads():
 
 def test_a_window_keeps_fewer_pairs():
     result = simulated(whole(GPT_OSS), seq_len=4096)
-    assert kept_pairs(result.scenario.model, 4096, windowed=True) == 516_160
+    assert kept_pairs(4096, result.scenario.model.window) == 516_160
     # We count the router, and a causal square as S^2 / 2 rather than S (S + 1) / 2, as Megatron does.
     assert result.flops["model"] / 4096 - per_token(result, "router") == close(32_630_404_608, 2e-5)
 
@@ -361,8 +362,8 @@ def test_shared_and_routed_experts_have_their_own_widths():
 )
 def test_every_layer_is_placed_exactly_once(layers, pp, vpp):
     scenario = toy(layers=layers, devices=pp, pp=pp, vpp=vpp, global_batch=pp)
-    stages = Blocks(scenario).stages(scenario)
-    assert [each.layer for stage in stages for each in stage if each.layer is not None] == list(range(layers))
+    stages = Blocks(scenario).stages(scenario, pp > 1)
+    assert [each.layer for stage in stages for each in stage if each.layer >= 0] == list(range(layers))
 
 
 def test_stage_layers_cannot_shrink_the_model():
@@ -371,12 +372,12 @@ def test_stage_layers_cannot_shrink_the_model():
 
 
 def test_the_work_of_a_step_does_not_grow_with_its_point_to_point_transfers():
-    """A budget in tasks: folded replicas add none, and an All-to-All is one however many ranks it has."""
+    """A budget in tasks: equal replicas add none, and an All-to-All is one however many ranks it has."""
 
     def tasks(devices, ep):
         result = simulated(
             MOE, {"model.moe.experts": 64}, devices=devices, ep=ep, pp=2, global_batch=4 * devices
         )
-        return len(result.details.run.plan.program.tasks)
+        return len(result.details.run.graph.tasks)
 
     assert tasks(2048, 64) == tasks(32, 8)

@@ -12,11 +12,10 @@ from core_cases import HIDDEN, MOE, REALISTIC, SEQ, TRAFFIC, close, simulated, t
 from page_cases import sampled
 
 import sim
-from sim.analysis.intervals import union
+from sim.analysis.breakdown import length, union
 from sim.analysis.timeline import timeline
 from sim.cli.main import main
 from sim.formats import chrome_trace
-from sim.workload.parameters import count_parameters
 
 
 def traced(folder, result, ranks=None):
@@ -33,7 +32,7 @@ def nanoseconds(event):
 
 def test_gradient_and_parameter_transfers_carry_their_buffers(tmp_path):
     result = simulated(devices=4, zero=1, grad_dtype="fp32", overlap=["dp_grad", "dp_param"])
-    parameters = count_parameters(result.scenario.model).total
+    parameters = result.params["total"]
     slices = [each for each in traced(tmp_path, result, [0])["X"] if each["cat"] == "dp"]
     for name, width in (("gradients.reduce_scatter", 4), ("parameters.all_gather", 2)):
         assert sum(each["args"]["bytes"] for each in slices if each["name"] == name) == parameters * width
@@ -87,8 +86,8 @@ def test_no_slices_of_a_thread_overlap_and_every_thread_is_named(seed, tmp_path)
         (each["pid"], each["tid"]) for each in events["M"] if each["name"] == "thread_name"
     }
     marked = [nanoseconds(event) for event in events["X"] if event["cat"] == "critical path"]
-    critical = union(np.array(marked))
-    assert critical.length == pytest.approx(result.step_time_s * 1e9, rel=1e-4)
+    critical = union([np.transpose(marked)])
+    assert length(critical) == pytest.approx(result.step_time_s * 1e9, rel=1e-4)
 
 
 def test_arrows_join_each_send_to_its_receive(tmp_path):

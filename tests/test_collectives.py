@@ -4,9 +4,9 @@ import pytest
 from core_cases import MOE, OUT, UP, close, simulated
 from staged import block, run_stages, work
 
-from sim.engine.program import Program, Task, Transfer
 from sim.engine.run import run
-from sim.workload.operator import Collective
+from sim.engine.tasks import Task, TaskGraph, Transfer
+from sim.model.operator import Collective
 
 GB = 1e9
 MS = 1e-3
@@ -99,7 +99,7 @@ def ends(*transfers):
     tasks = [
         Task("", [], transfer=Transfer("", "dp", (), 0.0, links), seconds=alone) for alone, links in transfers
     ]
-    run(Program([], tasks))
+    run(TaskGraph([], tasks))
     return [task.end for task in tasks]
 
 
@@ -123,22 +123,22 @@ def test_max_min_is_over_shares_of_each_jobs_speed_alone():
 
 
 def reduction_beside_all_to_all(overlap, **keys):
-    """4 ranks, ep = 2. The last block's 1e9 gradients are ready as the first block's exchange of 4 GB starts.
+    """4 ranks, ep = 2. The last block's 1e9 gradients are ready as the first block's dispatch of 4 GB starts.
 
     Through its NIC a rank sends 2 x 3/4 x 4 GB = 6 GB for the all-reduce and 2 GB for the All-to-All.
     """
-    first = block([work(1)], [Collective("exchange", "ep", "all_to_all", "ep", 4 * GB)])
+    first = block([work(1)], [Collective("dispatch", "ep", "all_to_all", "ep", 4 * GB)])
     last = block([work(0)], [work(0, "backward")], experts=True, parameters=1e9)
     result = run_stages(
         [first, last], MOE, devices=4, ep=2, zero=0, overlap=overlap, scale_up={"size": 1}, **keys
     )
     spans = result.timeline.set_index("name")
-    return [spans.end_s[name] - spans.start_s[name] for name in ("exchange", "gradients.all_reduce")]
+    return [spans.end_s[name] - spans.start_s[name] for name in ("dispatch", "gradients.all_reduce")]
 
 
 def test_a_gradient_reduction_and_an_all_to_all_slow_each_other_on_one_nic():
     assert reduction_beside_all_to_all([]) == close([2 * GB / OUT, 6 * GB / OUT])
-    # Each has half the NIC until the exchange ends at 0.4 s; the reduction has 4 GB left, for 0.4 s more.
+    # Each has half the NIC until the dispatch ends at 0.4 s; the reduction has 4 GB left, for 0.4 s more.
     assert reduction_beside_all_to_all(["dp_grad"]) == close([0.4, 0.8])
 
 
@@ -147,7 +147,7 @@ def test_oversubscription_makes_them_meet_on_the_uplinks():
     narrow = {"kind": "fat-tree", "nodes_per_leaf": 1, "oversubscription": 4}
     assert reduction_beside_all_to_all(["dp_grad"], scale_out=narrow) == close([1.6, 3.2])
     # With an expert group under each leaf, only the ring crosses the uplinks, of 2 x 10 / 4 = 5 GB/s. It then
-    # takes 1.2 s alone and fills half a NIC, so both run at 2/3 until the exchange ends at 0.3 s.
+    # takes 1.2 s alone and fills half a NIC, so both run at 2/3 until the dispatch ends at 0.3 s.
     narrow["nodes_per_leaf"] = 2
     assert reduction_beside_all_to_all([], scale_out=narrow) == close([0.2, 1.2])
     assert reduction_beside_all_to_all(["dp_grad"], scale_out=narrow) == close([0.3, 1.3])
@@ -155,7 +155,7 @@ def test_oversubscription_makes_them_meet_on_the_uplinks():
 
 def test_a_transfer_slows_the_compute_beside_it():
     # 1 s of work beside a transfer of 0.5 s, which holds a fifth of the compute units and no HBM to speak of.
-    beside = Collective("beside", "tp", "all_gather", "tp", 1e3, beside=(work(1),))
+    beside = Collective("beside", "tp", "all_gather", "tp", 1e3, overlapped=(work(1),))
     costs = {"software.exact": False, "software.costs.collective_compute_share": 0.2}
     alone = run_stages([block([work(1)], [])], costs, devices=2, tp=2).step_time_s
     slow_link = {"latency": "0.5 s", "startup": "0 us"}

@@ -9,8 +9,8 @@ from core_cases import HIDDEN, MOE, REALISTIC, SEQ, UP, close, drawn, simulated,
 from page_cases import sampled
 
 import sim
+from sim.analysis.bottlenecks import bottlenecks
 from sim.analysis.critical_path import critical_path
-from sim.analysis.holdups import holdups
 from sim.cli.main import main
 from sim.cli.options import overrides
 from sim.report.explanation import set_option
@@ -21,8 +21,8 @@ def path_of(result):
     return critical_path(result.details.run)
 
 
-def holdups_of(result):
-    return holdups(result, path_of(result))
+def bottlenecks_of(result):
+    return bottlenecks(result, path_of(result))
 
 
 @pytest.mark.parametrize("seed", range(80))
@@ -30,16 +30,16 @@ def test_the_path_is_unbroken_and_sums_to_the_step(seed):
     result = sampled(seed, most_devices=16)
     path = path_of(result)
     assert (path.tasks[0].start, path.tasks[-1].end) == (0, result.step_time_s)
-    strands = result.details.run.strands
+    op_tasks = result.details.run.op_tasks
     for earlier, later in pairwise(path.tasks):
         assert later.start == close(earlier.end, 1e-14)
         assert earlier in [
-            strands(each.cohort).last_part[each] if each.weave else each for each in later.after
+            op_tasks(each.group).last_op[each] if each.overlap else each for each in later.after
         ]
     assert list(path.seconds) == list(result.breakdown_s)
     assert sum(path.seconds.values()) == close(result.step_time_s)
     assert min(path.seconds.values()) >= 0
-    found = holdups(result, path)
+    found = bottlenecks(result, path)
     assert json.loads(json.dumps(found)) == found
     assert len(list(findings(result, path.seconds, found))) > len(found)
 
@@ -70,17 +70,18 @@ def test_a_slow_rank_is_named_and_its_excess_is_imbalance():
     work = even.breakdown_s["compute"] + even.breakdown_s["optimizer"]
     assert path_of(slow).seconds["imbalance"] == close((3 - (1 + 3) / 2) * work)
     assert (
-        holdups_of(simulated(devices=8, tp=2, pp=2, global_batch=8, slow_devices={3: 9}))["rank"]["rank"] == 3
+        bottlenecks_of(simulated(devices=8, tp=2, pp=2, global_batch=8, slow_devices={3: 9}))["rank"]["rank"]
+        == 3
     )
 
 
 def test_the_heavy_stage_and_one_of_its_layers_are_named():
-    found = holdups_of(simulated(devices=3, pp=3, layers=6, stage_layers=[1, 4, 1], global_batch=8))
+    found = bottlenecks_of(simulated(devices=3, pp=3, layers=6, stage_layers=[1, 4, 1], global_batch=8))
     assert found["stage"]["stage"] == 1
     assert (found["layer"]["layer"], found["layer"]["alike"]) == (1, 4)
 
 
-def test_equal_layers_within_one_woven_piece_hold_equal_time():
+def test_equal_layers_within_one_overlapped_op_hold_equal_time():
     keys = {"devices": 4, "pp": 2, "ep": 2, "layers": 5, "stage_layers": [4, 1], "global_batch": 16}
     result = simulated(MOE, {"model.moe.dense_layers": 3}, overlap=["ep"], **keys)
     by_layer = path_of(result).by_layer
@@ -92,7 +93,7 @@ def test_the_hot_expert_is_named(tmp_path):
         f"{layer},{expert},{9 if (layer, expert) == (1, 5) else 3}" for layer in (0, 1) for expert in range(8)
     ]
     (tmp_path / "loads.csv").write_text("\n".join(["layer,expert,tokens", *loads]))
-    found = holdups_of(simulated(MOE, devices=4, ep=4, trace=tmp_path / "loads.csv"))["expert"]
+    found = bottlenecks_of(simulated(MOE, devices=4, ep=4, trace=tmp_path / "loads.csv"))["expert"]
     assert (found["layer"], found["expert"], found["rank"]) == (1, 5, 2)
     assert found["expert_over_mean"] == close(9 / (30 / 8))
     assert found["rank_over_mean"] == close((9 + 3) / (30 / 4)) == found["fullest_over_mean"]
@@ -100,7 +101,7 @@ def test_the_hot_expert_is_named(tmp_path):
 
 def test_the_slow_link_is_named():
     slow = [{"rank": 2, "fabric": "scale_up", "factor": 10}]
-    found = holdups_of(simulated(devices=4, tp=4, slow_links=slow))["link"]
+    found = bottlenecks_of(simulated(devices=4, tp=4, slow_links=slow))["link"]
     assert found["traffic"] == "tp"
     assert "2" in (found["source"], found["target"])
     assert found["bandwidth"] == close(UP / 10)

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import sim
+from sim.model.stages import Blocks
 from sim.spec import presets
-from sim.workload.parameters import count_parameters
 
 JOB = {"cluster": {"device": "h100", "devices": 8}, "training": {"seq_len": 1024, "global_batch": 8}}
 
@@ -21,6 +21,10 @@ def read(tmp_path):
 def sizes(layers, hidden, heads, ffn, vocab, **more):
     keys = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "vocab_size")
     return dict(zip(keys, (layers, hidden, heads, ffn, vocab), strict=True)) | more
+
+
+def parameters(model):
+    return Blocks(sim.load({"model": model} | JOB)).count_parameters().total
 
 
 # The counts of the published checkpoints. Most of these are the library's default sizes.
@@ -47,7 +51,7 @@ def sizes(layers, hidden, heads, ffn, vocab, **more):
     ],
 )
 def test_parameters_match_the_checkpoint(read, config, total):
-    assert count_parameters(read(**config))[0] == total
+    assert parameters(read(**config).model_dump()) == total
 
 
 @pytest.mark.parametrize(
@@ -60,7 +64,7 @@ def test_parameters_match_the_checkpoint(read, config, total):
 )  # fmt: skip
 def test_presets_have_their_published_size(name, billions):
     assert name in presets.names("model")
-    assert round(count_parameters(sim.load({"model": name} | JOB).model)[0] / 1e9, 1) == billions
+    assert round(parameters(name) / 1e9, 1) == billions
 
 
 def test_llama4_interleaves_experts_and_chunks(read):

@@ -7,7 +7,6 @@ import pytest
 from core_cases import TRAFFIC, close, drawn, toy
 
 import sim
-from sim.workload.parameters import count_parameters
 
 ONCE_FAILED = (11247,)  # seeds from benchmarks/fuzz.py
 
@@ -70,7 +69,7 @@ def check_memory(result):
     assert sum(parts) == close(memory["peak_bytes"])
     assert min(parts) >= 0
     held = sum(stage["memory"]["weights_bytes"] for stage in result.stages) / scenario.layout.pp
-    whole = count_parameters(scenario.model).total * scenario.training.element_bytes
+    whole = result.params["total"] * scenario.training.element_bytes
     assert held * scenario.cluster.devices >= whole * (1 - 1e-9)
     assert min(result.hbm_bytes.values()) >= 0
 

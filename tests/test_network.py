@@ -10,10 +10,10 @@ import pytest
 from core_cases import MOE, TRAFFIC, close, simulated, toy
 
 import sim
+from sim.cost.rank_grid import RankGrid
 from sim.hardware.link_ids import TIERS, distinct, link_id, owner_of, port_of, tier_of
 from sim.hardware.network import Network
 from sim.hardware.tiers import Star, rank_names
-from sim.workload.grid import RankGrid
 
 DRAGONFLY = {"cluster": "dragonfly"}
 TREE = {"kind": "fat-tree", "nodes_per_leaf": 2}
@@ -88,7 +88,7 @@ def test_a_dragonflys_global_links_limit_an_all_to_all():
     """Each of a group's 16 ranks sends to the 16 of another group, mostly over the one link between them."""
     experts = MOE | {"model.moe.experts": 64}
     links = simulated(experts, DRAGONFLY, ep=64, global_batch=64).links
-    message = 4 * 2 * (1024 * 2 / 64) * 512 * 2  # in 4 exchanges of 2 layers
+    message = 4 * 2 * (1024 * 2 / 64) * 512 * 2  # in 4 All-to-Alls of 2 layers
     ports = links[links.source.str.isdigit()]
     assert ports.ep_bytes.tolist() == close([63 * message] * 64)
     between = links[links.source.str.match("g") & links.target.str.match("g")]
@@ -183,7 +183,7 @@ def test_ranks_are_ordered_as_in_megatron():
     grid = RankGrid(toy(MOE, devices=16, tp=2, cp=2, pp=2, ep=2, etp=2))
     first = {group: members[0].tolist() for group, members in grid.groups.items()}
     assert (first["tp"], first["cp"], first["dp"]) == ([0, 1], [0, 2], [0, 2, 4, 6])
-    assert (first["etp"], first["ep"], first["edp"], grid.offset(1)) == ([0, 1], [0, 2], [0, 4], 8)
+    assert (first["etp"], first["ep"], first["edp"], grid.offsets[1]) == ([0, 1], [0, 2], [0, 4], 8)
 
 
 @pytest.mark.parametrize("tiers", [1, 3, 5, TIERS])

@@ -42,10 +42,10 @@ def test_the_timeline_agrees_with_the_result(seed):
     result = sampled(seed)
     page = pages.run_page(result)
     assert timeline_of(page, "path")["seconds"].sum() == close(result.step_time_s, 1e-5)
-    pieces = timeline_of(page, "pieces")
-    styles = np.array([name for name, *_ in pieces["spec"]["styles"]])[pieces["style"]]
-    if len(result.details.run.plan.setting.classes) == 1:
-        drawn_mean = pieces["seconds"][np.isin(styles, ["forward", "backward"])].sum() / len(result.stages)
+    ops = timeline_of(page, "ops")
+    styles = np.array([name for name, *_ in ops["spec"]["styles"]])[ops["style"]]
+    if len(result.details.run.world.classes) == 1:
+        drawn_mean = ops["seconds"][np.isin(styles, ["forward", "backward"])].sum() / len(result.stages)
         assert drawn_mean == close(result.breakdown_s["compute"], 1e-5)
 
 
@@ -53,7 +53,7 @@ def test_a_crowded_timeline_is_thinned_but_keeps_its_time(monkeypatch):
     result = piped()
     whole = timeline_of(pages.run_page(result), "transfers")["seconds"]
     monkeypatch.setattr(timeline_chart, "MOST_SLICES", 10)
-    monkeypatch.setattr(timeline_chart, "MOST_PIECES", 10)
+    monkeypatch.setattr(timeline_chart, "MOST_OPS", 10)
     page = pages.run_page(result)
     thinned = timeline_of(page, "transfers")["seconds"]
     assert len(thinned) < len(whole) / 3

@@ -8,7 +8,7 @@ import random
 
 import pytest
 from core_cases import close
-from staged import TWO_EXPERT_RANKS, block, chunk, exchange, live_chunks, overlapping_chunk, run_stages, work
+from staged import TWO_EXPERT_RANKS, block, chunk, dispatch, live_chunks, overlapping_chunk, run_stages, work
 
 
 def pipeline(schedule, p, m, f, b, w=0, v=1, **keys):
@@ -122,11 +122,11 @@ def test_a_slow_stage_sets_the_pace():
 
 @pytest.mark.parametrize(("transfer", "pair"), [(1, 48), (2, 48), (3, 49), (4, 64), (10, 160)])
 def test_four_layers_of_a_pair_on_two_streams(transfer, pair):
-    """Six pieces of compute of 2 and four transfers in each layer, as in Megatron's combined 1F1B."""
+    """Six ops of compute of 2 and four transfers in each layer, as in Megatron's combined 1F1B."""
     gradients = [work(2, "backward"), work(2, "backward", True)]
     layer = block(
-        [work(2), exchange(transfer), work(2), exchange(transfer), work(0)],
-        [work(0, "backward"), exchange(transfer), *gradients, exchange(transfer), *gradients],
+        [work(2), dispatch(transfer), work(2), dispatch(transfer), work(0)],
+        [work(0, "backward"), dispatch(transfer), *gradients, dispatch(transfer), *gradients],
         experts=True,
     )
     result = run_stages([layer] * 4, TWO_EXPERT_RANKS, devices=2, global_batch=4)

@@ -1,30 +1,28 @@
-"""Folding, coasting, work clocks and link classes are shortcuts: they must not change an answer."""
+"""Symmetry reduction, fast-forwarding, work clocks and link classes must not change an answer."""
 
 import numpy as np
 import pytest
-from core_cases import MOE, REALISTIC, SCHEDULES, TRAFFIC, close, drawn, toy
-from reference import Reference, fair_rates
+from core_cases import MOE, REALISTIC, SCHEDULES, TRAFFIC, close, drawn, toy, vpp_of
+from reference import Reference, fair_rates, unreduced
 
 import sim
 from sim.analysis.summary import summarise
-from sim.schedule.folding import unfolded
-from sim.schedule.setting import Setting
-from sim.simulation import run_step
+from sim.simulation import run_program
 
 SKEW = {"routing": {"load": "zipf", "exponent": 1.2}}
 SLOW_LEAVES = {"cluster.scale_out": {"kind": "fat-tree", "nodes_per_leaf": 2, "oversubscription": 4}}
 
 
-def folds_roughly(result):
+def reduces_roughly(result):
     return any("share links unevenly" in sentence for sentence in result.assumptions)
 
 
 def check_step(scenario):
     result, reference = sim.simulate(scenario), Reference(scenario)
     expected = reference.step_time()
-    if folds_roughly(result):
+    if reduces_roughly(result):
         assert result.step_time_s == close(expected, 0.012)
-        result = summarise(run_step(Setting(scenario, unfolded)))
+        result = summarise(run_program(*unreduced(scenario)))
     assert result.step_time_s == close(expected)
     return result, reference
 
@@ -57,7 +55,7 @@ def test_random_scenarios_take_as_long_as_rank_by_rank(seed):
 def test_skewed_pairs_with_a_straggler(schedule, dispatcher):
     scenario = toy(
         MOE, SKEW, REALISTIC, devices=8, scale_up={"size": 2}, layers=4, ep=4, pp=2, global_batch=16,
-        vpp=1 + (schedule == "interleaved"), schedule=schedule, dispatcher=dispatcher,
+        vpp=vpp_of(schedule), schedule=schedule, dispatcher=dispatcher,
         overlap=["ep", "pp", "dp_grad"], slow_devices={1: 1.3},
     )  # fmt: skip
     assert breakdown_error(*check_step(scenario)) < 0.02
@@ -72,8 +70,8 @@ def test_skewed_pairs_with_a_straggler(schedule, dispatcher):
         {"schedule": "1f1b", "pp": 1, "cp": 2, "zero": 2},
     ],
 )
-def test_long_pairs_that_coast_and_are_disturbed(keys, load):
-    """With several layers a pair sleeps through most of its pieces, and even loads repeat earlier courses."""
+def test_long_pairs_that_fast_forward_and_are_disturbed(keys, load):
+    """With several layers a pair sleeps through most of its ops."""
     fast_links = {"scale_up": {"size": 2, "bandwidth": "400 GB/s"}, "scale_out": {"bandwidth": "200 GB/s"}}
     keys = {"overlap": ["ep", "pp"]} | fast_links | keys
     scenario = toy(MOE, REALISTIC, devices=8, layers=10, ep=4, global_batch=24, load=load, **keys)
@@ -81,13 +79,13 @@ def test_long_pairs_that_coast_and_are_disturbed(keys, load):
 
 
 @pytest.mark.parametrize("fault", [{"factor": 3}, {"dead": True}])
-def test_replicas_fold_around_a_faulty_link(monkeypatch, fault):
-    monkeypatch.setattr("sim.schedule.folding.CHEAP_LAYER_PASSES", 0)
+def test_replicas_are_reduced_around_a_faulty_link(monkeypatch, fault):
+    monkeypatch.setattr("sim.cost.symmetry.CHEAP_LAYER_PASSES", 0)
     keys = {"devices": 32, "scale_up": {"size": 2}, "pp": 2, "global_batch": 32}
     scenario = toy(SLOW_LEAVES, slow_links=[{"rank": 5} | fault], **keys)
     result = sim.simulate(scenario)
     # Ranks 4 and 5 share a node and stand alone; 6 and 7 share their leaf; the other twelve are alike.
-    assert [len(each) for each in result.details.run.plan.setting.classes] == [12, 1, 1, 2]
+    assert [len(each) for each in result.details.run.world.classes] == [12, 1, 1, 2]
     assert result.step_time_s == close(Reference(scenario).step_time(), 0.012)
 
 
@@ -109,12 +107,12 @@ def test_a_pair_keeps_its_expert_time_when_all_ranks_are_equally_slow():
     check_step(toy(MOE, devices=2, ep=2, overlap=["ep"], global_batch=8, slow_devices={0: 2, 1: 2}))
 
 
-def test_folded_sends_on_a_crowded_uplink_slow_compute_as_single_ones_do():
+def test_equal_sends_on_a_crowded_uplink_slow_compute_as_single_ones_do():
     scenario = toy(
         REALISTIC, SLOW_LEAVES, devices=8, scale_up={"size": 2}, pp=2, global_batch=16, overlap=["pp"]
     )
     result, _ = check_step(scenario)
-    assert not folds_roughly(result)
+    assert not reduces_roughly(result)
     assert any("stay in step" in sentence for sentence in result.assumptions)
 
 
@@ -123,17 +121,17 @@ def test_replicas_under_a_stragglers_leaf_are_set_apart():
         SLOW_LEAVES, devices=24, scale_up={"size": 2}, layers=3, pp=3, global_batch=24, slow_devices={6: 1.5}
     )
     result, _ = check_step(scenario)
-    classes = [each.tolist() for each in result.details.run.plan.setting.classes]
+    classes = [each.tolist() for each in result.details.run.world.classes]
     assert classes == [[0, 1, 2, 3], [4, 5, 7], [6]]
 
 
-def test_like_replicas_are_simulated_once():
+def test_equal_replicas_are_simulated_once():
     result = sim.simulate(toy(MOE, devices=64, pp=2, ep=8, global_batch=64))
-    assert len(result.details.run.plan.program.cohorts) == 2
-    assert not folds_roughly(result)
+    assert len(result.details.run.graph.tables) == 2
+    assert not reduces_roughly(result)
 
 
 def test_a_stage_that_ends_inside_a_node_is_named_as_a_shortcut():
     uneven = {"devices": 12, "scale_up": {"size": 4}, "pp": 2, "tp": 2}
-    assert not folds_roughly(sim.simulate(toy(**uneven)))  # small enough to simulate whole
-    assert folds_roughly(sim.simulate(toy(**uneven, layers=64, global_batch=96)))
+    assert not reduces_roughly(sim.simulate(toy(**uneven)))  # small enough to simulate whole
+    assert reduces_roughly(sim.simulate(toy(**uneven, layers=64, global_batch=96)))

@@ -4,12 +4,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sim.hardware.roofline import curve_time, fixed_time, ideal_time, kernel_time, reread_bytes
+from sim.hardware.flash_attention import FlashAttention
+from sim.hardware.gemm import Gemm
+from sim.hardware.kernel import Kernel
+from sim.hardware.roofline import curve_time, fixed_time, ideal_time, kernel_time
 from sim.loading import RESOLVER
 from sim.spec import presets
 from sim.spec.device import Device
+from sim.spec.number_formats import BF16, FORMATS
 from sim.spec.software import Software
-from sim.workload.kernel import FlashAttention, Gemm, Kernel
 
 LOSSLESS = {
     "sustained_peak": 1, "sustained_bandwidth": 1, "knee": 16, "wave_loss": 0, "pipeline_fill": 0,
@@ -33,14 +36,14 @@ def toy(**curves):
 
 
 def gemm(m, n, k, dtype="bf16", **more):
-    shape = Gemm(m, n, k, dtype, **more)
+    shape = Gemm(m, n, k, FORMATS[dtype], **more)
     moved = shape.batch * 2 * (m * k + k * n + m * n) * (m * k > 0)
     return Kernel("gemm", "gemm", moved, 2 * shape.batch * m * n * k, shape=shape)
 
 
 def attention(heads, length, qk_dim=128, v_dim=128, backward=False):
     pairs, width = length * (length + 1) / 2, (qk_dim + v_dim) * (2 if backward else 1)
-    shape = FlashAttention(heads, length, pairs, qk_dim, v_dim, "bf16", backward)
+    shape = FlashAttention(heads, length, pairs, qk_dim, v_dim, BF16, backward)
     return Kernel(
         "attention", "attention", 4 * heads * length * width, 2 * heads * pairs * width, shape=shape
     )
@@ -100,9 +103,9 @@ def test_an_array_of_experts_costs_what_each_does_and_an_empty_one_nothing(sizes
 def test_rereads_follow_from_the_on_chip_memory():
     # Half of 8 MiB holds 1024 x 1024 fp32 sums, so each operand of a 4096 x 4096 product is read 4 times.
     small = device("h100", on_chip_memory="8 MiB")
-    assert reread_bytes(Gemm(4096, 4096, 8192, "bf16"), small) == 2 * 3 * (4096 * 8192 * 2)
+    assert Gemm(4096, 4096, 8192, BF16).reread_bytes(small) == 2 * 3 * (4096 * 8192 * 2)
     # A weight of 4 MiB stays on chip, whatever streams past it.
-    assert reread_bytes(Gemm(10**6, 2048, 1024, "bf16"), small) == 0
+    assert Gemm(10**6, 2048, 1024, BF16).reread_bytes(small) == 0
 
 
 def test_the_knee_lies_between_the_larger_time_and_the_sum():

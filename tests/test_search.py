@@ -1,4 +1,4 @@
-"""The search prunes with floors, so its answers must be those of simulating everything."""
+"""The search prunes with bounds, so its answers must be those of simulating everything."""
 
 import random
 from itertools import product
@@ -8,10 +8,10 @@ import pytest
 from core_cases import MOE, REALISTIC, TOY, drawn, toy
 
 import sim
-from sim.study.search.finding import find_layouts, spaces_of
-from sim.study.search.leads import ROUNDING
-from sim.study.search.replica import FirstReplicas
-from sim.study.search.screen import Screened
+from sim.study.search.bounds import Bounds
+from sim.study.search.layouts import find_layouts, spaces_of
+from sim.study.search.nodes import ROUNDING
+from sim.study.search.screen import Screen
 from sim.study.search.split import balanced_split
 from sim.study.workers import Workers
 
@@ -25,55 +25,56 @@ def found(scenario, vary=None, **options):
     return find_layouts(scenario, vary, Workers(1), **options)
 
 
-def floors_of_own_layout(scenario):
-    """Time and memory after each closer look, for every ZeRO stage."""
+def bounds_of_own_layout(scenario):
+    """Time and memory after every tightening, for every ZeRO stage."""
     layout, training = scenario.layout, scenario.training
     axes = ("tp", "cp", "pp", "vpp", "ep", "etp", "schedule", "sequence_parallel")
     vary = {f"layout.{axis}": [getattr(layout, axis)] for axis in axes}
     vary |= {"training.micro_batch": [training.micro_batch], "training.recompute": [training.recompute]}
     vary["layout.zero"] = range(4)
-    for _, lead in Screened(spaces_of(scenario, vary)).fastest_first():
-        while lead.tighten(FirstReplicas(lead.space)):
-            pass
-        yield lead
+    for _, node in Screen(spaces_of(scenario, vary)).fastest_first():
+        bounds = Bounds(node.candidates[0].space)
+        list(node.tighten(bounds))
+        node.settle(1, bounds)
+        yield node
 
 
-def check_floors(seed, *changes):
+def check_bounds(seed, *changes):
     scenario = toy(drawn(seed, odd=seed % 2), {"cluster.device.memory": "1000 TB"}, *changes)
     try:
-        leads = list(floors_of_own_layout(scenario))
+        nodes = list(bounds_of_own_layout(scenario))
     except sim.ScenarioError as error:  # dead links were drawn, which the engine must refuse as well
         with pytest.raises(sim.ScenarioError, match=str(error)[:30]):
             sim.simulate(scenario)
         return
-    assert leads or scenario.layout.stage_layers
-    for lead in leads:
+    assert nodes or scenario.layout.stage_layers
+    for node in nodes:
         for index in {seed % 4, 3 - seed // 4 % 2}:
-            lead.tighten_at(index, FirstReplicas(lead.space))
-            result = sim.simulate(sim.load(scenario, lead.candidate(index).settings))
-            assert lead.time[index] * ROUNDING <= result.step_time_s
-            assert lead.memory[index] * ROUNDING <= result.memory["peak_bytes"]
+            node.settle(index, Bounds(node.candidates[0].space))
+            result = sim.simulate(sim.load(scenario, node.candidates[index].settings))
+            assert node.time[index] * ROUNDING <= result.step_time_s
+            assert node.memory[index] * ROUNDING <= result.memory["peak_bytes"]
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_no_floor_is_above_the_engine(seed):
-    check_floors(seed)
+def test_no_bound_is_above_the_engine(seed):
+    check_bounds(seed)
 
 
 @pytest.mark.parametrize(("tp", "micro_batch"), [(1, 8), (2, 1), (2, 4)])
-def test_the_floor_draws_the_skew_that_the_layouts_own_sequences_give(tp, micro_batch):
+def test_the_bound_draws_the_skew_that_the_layouts_own_sequences_give(tp, micro_batch):
     """Under `typical`, more sequences in a micro-batch even each other out."""
     keys = {"devices": 8, "ep": 8, "tp": tp, "micro_batch": micro_batch, "global_batch": 2048}
     scenario = toy(MOE, {"model.moe.experts": 128, "model.moe.expert_hidden": 2048}, load="typical", **keys)
-    (lead,) = floors_of_own_layout(scenario)
-    assert lead.time[1] * ROUNDING <= sim.simulate(scenario).step_time_s
+    (node,) = bounds_of_own_layout(scenario)
+    assert node.time[1] * ROUNDING <= sim.simulate(scenario).step_time_s
 
 
 def test_layouts_are_searched_under_another_rank_order():
     keys = {"devices": 8, "tp": 2, "ep": 2, "pp": 2, "global_batch": 8, "order": "tp-ep-pp-cp-dp"}
     scenario = toy(MOE, **keys)
-    (lead,) = floors_of_own_layout(scenario)
-    assert 0 < lead.time[1] * ROUNDING <= sim.simulate(scenario).step_time_s
+    (node,) = bounds_of_own_layout(scenario)
+    assert 0 < node.time[1] * ROUNDING <= sim.simulate(scenario).step_time_s
 
 
 def write_trace(path, seed):
@@ -88,16 +89,16 @@ def write_trace(path, seed):
 
 
 @pytest.mark.parametrize("seed", [seed for seed in range(0, 24, 2) if "routing" in drawn(seed)])
-def test_no_floor_is_above_the_engine_on_a_trace(seed, tmp_path):
-    check_floors(seed, write_trace(tmp_path / "trace.csv", seed // 2))
+def test_no_bound_is_above_the_engine_on_a_trace(seed, tmp_path):
+    check_bounds(seed, write_trace(tmp_path / "trace.csv", seed // 2))
 
 
-def test_with_nothing_shared_the_closest_floor_is_the_step():
+def test_with_nothing_shared_the_closest_bound_is_the_step():
     scenario = toy(MOE, REALISTIC, devices=4, pp=2, ep=2, layers=4, global_batch=8, overlap=["ep"])
-    for lead in floors_of_own_layout(scenario):
-        result = sim.simulate(sim.load(scenario, lead.candidate(1).settings))
-        assert lead.time[1] == pytest.approx(result.step_time_s, rel=0.02)
-        assert lead.memory[1] == pytest.approx(result.memory["peak_bytes"])
+    for node in bounds_of_own_layout(scenario):
+        result = sim.simulate(sim.load(scenario, node.candidates[1].settings))
+        assert node.time[1] == pytest.approx(result.step_time_s, rel=0.02)
+        assert node.memory[1] == pytest.approx(result.memory["peak_bytes"])
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sim.spec.scenario import Scenario
-from sim.workload.parameters import count_parameters
 
 RECORD = Path(__file__).with_name("validated.json")
 HOST_BOUND_SHARE = 0.1
@@ -17,18 +16,21 @@ OUTSIDE_WIDENING = 2  # of the range in logarithms; a judgement, since nothing w
 
 
 class Confidence(NamedTuple):
+    """The likely range of a step time, and its grounds."""
+
     factors: tuple[float, float] | None  # on the step time
     basis: str
     outside: list[str]  # what no measured run covers
 
 
 def kind_of_run(scenario: Scenario, host_share: float) -> str:
+    """The kind of measured run whose errors apply."""
     kind = "MoE runs" if scenario.model.moe else "dense runs"
     return f"{kind} that wait for the host" if host_share > HOST_BOUND_SHARE else kind
 
 
 def traits(scenario: Scenario) -> dict[str, str]:
-    """A validated scenario shares each of these with some measured run."""
+    """The traits of which a validated scenario shares each with some measured run."""
     cluster, device = scenario.cluster, scenario.cluster.device
     fabrics = "oversubscribed" if cluster.scale_out.is_oversubscribed else cluster.scale_up.kind
     figures = f"{device.flops.bf16 / 1e12:.0f} TFLOP/s, {device.memory_bandwidth / 1e12:.3g} TB/s"
@@ -44,27 +46,26 @@ def traits(scenario: Scenario) -> dict[str, str]:
     return found
 
 
-def sizes(scenario: Scenario) -> dict[str, int]:
-    """A validated scenario is in none of these larger than every measured run."""
+def sizes(scenario: Scenario, parameters: int) -> dict[str, int]:
+    """The sizes in none of which a validated scenario is larger than every measured run."""
     return {
         "devices": scenario.cluster.devices,
         "tokens of context": scenario.training.seq_len,
-        "parameters": count_parameters(scenario.model).total,
+        "parameters": parameters,
     }
 
 
-def confidence(scenario: Scenario, host_share: float) -> Confidence:
+def confidence(scenario: Scenario, parameters: int, host_share: float) -> Confidence:
+    """The likely range for a model of this many parameters, with this share of the step in `host`."""
     record = _record()
     outside = [
         f"{key} {value}" for key, value in traits(scenario).items() if value not in record["traits"][key]
     ]
-    largest = record["sizes"]
-    outside += [
-        f"more {key} than in any measured run" for key, size in sizes(scenario).items() if size > largest[key]
-    ]
+    larger = [key for key, size in sizes(scenario, parameters).items() if size > record["sizes"][key]]
+    outside += [f"more {key} than in any measured run" for key in larger]
     if scenario.software.exact:
         return Confidence(
-            None, "The step time is a floor, not a forecast, so it has no likely range.", outside
+            None, "The step time is a lower bound, not a forecast, so it has no likely range.", outside
         )
     kind = kind_of_run(scenario, host_share)
     errors, power = record["ranges"][kind], OUTSIDE_WIDENING if outside else 1

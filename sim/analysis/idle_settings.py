@@ -7,6 +7,7 @@ from sim.spec.scenario import Scenario
 
 
 def idle_settings(scenario: Scenario) -> Iterator[str]:
+    """A sentence for each setting that changes nothing in this scenario."""
     layout = scenario.layout
     if layout.cp_mode != "ring" and layout.cp == 1:
         yield "With cp = 1, cp_mode has nothing to act on."
@@ -41,4 +42,4 @@ def _of_experts(scenario: Scenario) -> Iterator[str]:
     if scenario.routing.pad and scenario.software.dispatcher in ("deepep", "hybridep"):
         yield "Padded slots have a fixed shape, so they go by a plain All-to-All."
     if scenario.overlaps("shared_expert") and scenario.overlaps("ep"):
-        yield "The ep overlap already hides the exchanges, so shared experts run in line."
+        yield "The ep overlap already hides dispatch and combine, so shared experts run in line."

@@ -8,6 +8,7 @@ Row = dict[str, Any]
 
 
 def answers(result: Result, rows: list[Row]) -> list[tuple[str, str]]:
+    """Each question with its answer, from the ledger's rows."""
     scenario = result.scenario
     naive = scenario.software.attention == "naive"
     square = [row for row in rows if row["family"] in ("attention", "softmax", "dropout")]
@@ -50,7 +51,7 @@ def _expert_reads(result: Result, rows: list[Row]) -> str:
     )
     return (
         f"Yes, {passes * result.scenario.micro_batches} times a step: {passes} times for each micro-batch. "
-        f"Tiles read again within a product are {again:.0%} of the experts' traffic."
+        f"Tiles read again within a GEMM are {again:.0%} of the experts' traffic."
     )
 
 

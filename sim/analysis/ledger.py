@@ -2,30 +2,28 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sim.hardware.pace import paced_device
-from sim.hardware.roofline import fixed_time, kernel_time, reread_bytes
+from sim.hardware.kernel import Amount, Kernel, Quantity
+from sim.hardware.roofline import fixed_time, kernel_time
+from sim.hardware.spread import slowest_device
+from sim.model.block import Block
+from sim.model.operator import kernels_of
+from sim.pipeline.pipeline import Pipeline
 from sim.routing.tally import Tally
-from sim.schedule.setting import Setting
-from sim.workload.block import Block
-from sim.workload.kernel import Amount, Gemm, Kernel
-from sim.workload.operator import kernels_of
 
-SAMPLED_EXPERTS = 2048
+SAMPLED_SLOTS = 2048
 
 
-@dataclass(frozen=True)
-class Entry:
+class _Entry(NamedTuple):
     """One kernel. Totals are over the step and cluster; a call is one device's, or one expert's."""
 
     kernel: Kernel
-    block: str
+    runs: float  # how often a device runs it, for all its experts at once
     calls: float
-    launches: float  # how often a device runs it, for all its experts at once
+    amount: float  # of its quantity, or else its calls
     flops: float
     lower_bound: float
     corrections: float
@@ -33,43 +31,50 @@ class Entry:
 
 
 class Ledger:
-    def __init__(self, setting: Setting, tally: Tally | None) -> None:
-        self._scenario, self._tally = setting.scenario, tally
-        scenario = setting.scenario
-        ranks = scenario.cluster.devices // scenario.layout.pp
-        self._runs: Counter[Block] = Counter()
-        for stage in setting.stages:
-            for placed in stage:
-                self._runs[placed.block] += ranks * scenario.micro_batches
-        for position in range(scenario.layout.pp):
-            self._runs[setting.update_block(position)] += ranks
-        self._expert_runs = sum(runs for block, runs in self._runs.items() if block.expert_parameters)
-        if tally:
-            rows = np.sort(tally.sample)
-            self._sample = rows[
-                np.linspace(0, len(rows) - 1, min(len(rows), SAMPLED_EXPERTS)).round().astype(int)
-            ]
-            self._sample, self._sample_weights = np.unique(self._sample, return_counts=True)
-        self.entries = list(self._entries())
+    """The step's kernels, with the amounts of their quantities from `tallies`."""
+
+    def __init__(self, pipeline: Pipeline, tallies: dict[Quantity, Tally]) -> None:
+        self._scenario, self._tallies = scenario, _ = pipeline.scenario, tallies
+        ranks, blocks = scenario.cluster.devices // scenario.layout.pp, Counter[Block]()
+        for stage in pipeline.blocks:
+            blocks.update(stage)
+        self._runs = Counter(
+            {block: count * ranks * scenario.micro_batches for block, count in blocks.items()}
+        )
+        for pp_rank in pipeline.ranks:
+            self._runs[pipeline.optimizer_block(pp_rank)] += ranks
+        self._runs_with, self._samples = {}, {}
+        for quantity, tally in tallies.items():
+            self._runs_with[quantity] = sum(
+                n for block, n in self._runs.items() if quantity in block.quantities
+            )
+            sample = tally.sample
+            spread = np.linspace(0, len(sample) - 1, min(len(sample), SAMPLED_SLOTS)).round().astype(int)
+            self._samples[quantity] = np.unique(sample[spread], return_counts=True)
+        self._entries = list(self._find_entries())
 
     @property
     def executed_flops(self) -> float:
-        return sum(entry.flops for entry in self.entries)
+        """The FLOPs on the matrix units, with recomputation and padding."""
+        return sum(entry.flops for entry in self._entries)
 
     def hbm_bytes(self) -> dict[str, float]:
-        """`saved` is the part of the forward's writes that is kept for the backward pass."""
+        """HBM traffic by phase. `saved` is the part of the forward's writes that the backward pass reads."""
         totals = dict.fromkeys(("forward", "saved", "backward", "recompute", "optimizer"), 0.0)
-        for entry in self.entries:
+        for entry in self._entries:
             totals[entry.kernel.phase] += entry.lower_bound + entry.corrections
-        rows = self._tally.rows * self._scenario.layout.etp / self._expert_runs if self._tally else 0.0
-        for block, runs in self._runs.items():
-            totals["saved"] += runs * (block.saved.fixed + block.logits + block.saved.per_row * rows)
+        mean = {
+            quantity: tally.amount / self._runs_with[quantity] for quantity, tally in self._tallies.items()
+        }
+        totals["saved"] = sum(
+            runs * (block.saved.at(mean) + block.logits) for block, runs in self._runs.items()
+        )
         return totals
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each operator and phase."""
-        merged: dict[tuple[object, ...], list[Entry]] = {}
-        for entry in self.entries:
+        """A row for each operator and phase; docs/results.md defines the columns."""
+        merged: dict[tuple[object, ...], list[_Entry]] = {}
+        for entry in self._entries:
             kernel = entry.kernel
             size = None if kernel.phase == "optimizer" else (kernel.flops, kernel.bytes, kernel.extra_bytes)
             merged.setdefault((kernel.name, kernel.phase, size), []).append(entry)
@@ -80,72 +85,64 @@ class Ledger:
             for row in rows
         ]
 
-    def _entries(self) -> Iterator[Entry]:
+    def _find_entries(self) -> Iterator[_Entry]:
         exact, device = self._scenario.software.exact, self._scenario.cluster.device
         for block, runs in self._runs.items():
             for kernel in kernels_of((*block.forward, *block.backward)):
-                calls = rows = busy = float(runs)
-                if kernel.per_expert and self._tally:
-                    share = runs / self._expert_runs * self._scenario.layout.etp
-                    calls, rows, busy = (
-                        share * n for n in (self._tally.experts, self._tally.rows, self._tally.busy_experts)
+                calls = amount = used = float(runs)
+                if quantity := kernel.quantity:
+                    tally, share = self._tallies[quantity], runs / self._runs_with[quantity]
+                    calls, amount, used = (
+                        share * each for each in (tally.slots, tally.amount, tally.used_slots)
                     )
-                rereads = 0.0
-                if isinstance(kernel.shape, Gemm) and not exact:
-                    rereads = calls * self._mean(kernel, lambda k: reread_bytes(cast(Gemm, k.shape), device))
-                lower_bound = kernel.bytes * rows + kernel.weight_bytes * busy
-                extra = 0.0 if exact else kernel.extra_bytes * rows + kernel.weight_extra_bytes * busy
+                lower_bound, extra, rereads = kernel.bytes * amount + kernel.weight_bytes * used, 0.0, 0.0
+                if not exact:
+                    extra = kernel.extra_bytes * amount + kernel.weight_extra_bytes * used
+                if kernel.shape and not exact:
+                    rereads = calls * self._mean(
+                        kernel, lambda each: each.shape and each.shape.reread_bytes(device)
+                    )
                 if lower_bound or extra:
-                    yield Entry(
-                        kernel,
-                        block.name,
-                        calls,
-                        runs,
-                        kernel.flops * rows,
-                        lower_bound,
-                        extra + rereads,
-                        rereads,
-                    )
+                    flops = kernel.flops * amount
+                    yield _Entry(kernel, runs, calls, amount, flops, lower_bound, extra + rereads, rereads)
 
     def _mean(self, kernel: Kernel, measure: Callable[[Kernel], Amount]) -> float:
-        if not kernel.per_expert:
+        if not kernel.quantity:
             return float(measure(kernel))
-        values = measure(kernel.for_rows(self._sample)) * (self._sample > 0)
-        return float(values @ self._sample_weights / self._sample_weights.sum())
+        amounts, counts = self._samples[kernel.quantity]
+        return float(measure(kernel.at(amounts)) * (amounts > 0) @ counts / counts.sum())
 
-    def _row(self, entries: list[Entry]) -> dict[str, Any]:
-        device, software = paced_device(self._scenario.cluster), self._scenario.software
+    def _row(self, entries: list[_Entry]) -> dict[str, Any]:
+        device, software = slowest_device(self._scenario.cluster), self._scenario.software
         kernel = entries[0].kernel
-        calls, flops, lower_bound, corrections, rereads = (
-            sum(getattr(entry, key) for entry in entries)
-            for key in ("calls", "flops", "lower_bound", "corrections", "rereads")
+        calls, amount, flops, lower_bound, corrections, rereads = map(
+            sum, list(zip(*entries, strict=True))[2:]
         )
         seconds = sum(
-            entry.calls * self._mean(entry.kernel, lambda k: kernel_time(k, device, software))
-            + entry.launches * fixed_time(entry.kernel, device, software)
+            entry.calls * self._mean(entry.kernel, lambda each: kernel_time(each, device, software))
+            + entry.runs * fixed_time(entry.kernel, device, software)
             for entry in entries
         )
         moved = lower_bound + corrections
-        dtype = kernel.shape.dtype if kernel.shape else self._scenario.training.activation_dtype
-        rows = self._tally.rows / self._tally.experts if kernel.per_expert and self._tally else 1.0
+        number = kernel.shape.format if kernel.shape else self._scenario.training.activation_format
         limits = {
             "memory": moved / device.memory_bandwidth,
-            "compute": flops / device.peak(dtype),
-            "vector": 0.0 if software.exact else kernel.vector_flops * rows * calls / device.vector_peak,
+            "compute": flops / device.peak(number.peak),
+            "vector": 0.0 if software.exact else kernel.vector_flops * amount / device.vector_peak,
         }
         return {
             "operator": kernel.name,
             "family": kernel.family,
             "phase": kernel.phase,
-            "dtype": dtype,
-            "scope": "one call, " + ("mean expert" if kernel.per_expert else "one device"),
+            "dtype": number.name,
+            "scope": "one call, " + ("mean expert" if kernel.quantity else "one device"),
             "flops": flops / calls,
             "bytes": moved / calls,
             "bytes_lower_bound": lower_bound / calls,
             "bytes_corrections": corrections / calls,
             "bytes_reread": rereads / calls,
             "intensity": flops / moved,
-            "ridge": device.peak(dtype) / device.memory_bandwidth,
+            "ridge": device.peak(number.peak) / device.memory_bandwidth,
             "bound": max(limits, key=limits.__getitem__),
             "time_s": seconds / calls,
             "calls": calls,

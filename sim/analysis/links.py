@@ -4,26 +4,26 @@ import numpy as np
 import pandas as pd
 
 from sim.analysis.breakdown import TRAFFIC
-from sim.analysis.spans import Run
+from sim.analysis.run import Run
 from sim.hardware.link_ids import distinct, tier_of
 from sim.hardware.network import Network
 from sim.spec.arrays import Floats, Ints
 
-MESSAGES_AT_ONCE = 2**16  # folded copies are routed a few at a time, which keeps them in cache
+MESSAGES_AT_ONCE = 2**16  # equal replicas are routed a few at a time, which keeps them in cache
 
 
 def link_table(run: Run) -> pd.DataFrame:
-    """A row for each direction of each link that carries anything. Utilisation is over the whole step."""
+    """A row for each direction of each link that carries anything, with its utilisation over the step."""
     scenario = run.scenario
     network = Network(scenario.cluster, scenario.inputs.graph, every_link=True)
     found: list[tuple[Ints, Floats, int]] = []
-    for channel in run.plan.setting.wiring.channels.values():
-        at_once = max(1, MESSAGES_AT_ONCE // (channel.groups[0].size * channel.groups.shape[2]))
-        for first in range(0, len(channel.groups) if channel.carried else 0, at_once):
-            messages = channel.shape.messages(network, channel.groups[first : first + at_once])
+    for communicator in run.model.communicators.made.values():
+        at_once = max(1, MESSAGES_AT_ONCE // (communicator.groups[0].size * communicator.groups.shape[2]))
+        for first in range(0, len(communicator.groups) if communicator.carried else 0, at_once):
+            messages = communicator.algorithm.messages(network, communicator.groups[first : first + at_once])
             pair, link, share = network.route(messages.source, messages.target)
             links, column = distinct(link)
-            for kind, sizes in channel.carried.items():
+            for kind, sizes in communicator.carried.items():
                 sent = np.atleast_1d(sizes)[messages.volume] * messages.weight
                 found.append(
                     (links, np.bincount(column, sent[pair] * share).astype(float), TRAFFIC.index(kind))

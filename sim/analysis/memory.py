@@ -1,155 +1,174 @@
-"""Allocated bytes along each position's actions: a forward allocates, and its last gradient frees."""
+"""Allocated bytes along a rank's program: a forward pass allocates, and its last gradient frees."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from sim.schedule.costing import StageRows
-from sim.schedule.setting import Setting
+from sim.cost.step import StageAmounts
+from sim.hardware.kernel import Amount
+from sim.model.block import Block, Bytes
+from sim.model.parameters import Numel, local_numel
+from sim.model.sharding import Sharding, sharding_of
+from sim.pipeline.actions import Action, ActionType
+from sim.pipeline.pipeline import Pipeline
 from sim.spec.arrays import Floats
 from sim.spec.scenario import Scenario
-from sim.workload.block import Block
-from sim.workload.optimizer import Held, held_by
+
+# How an action changes the micro-batches whose saved tensors a stage holds.
+_SAVES = {"F": 1, "B": -1, "W": -1}
 
 
 class Footprint(NamedTuple):
-    weights: float
-    gradients: float
-    optimizer: float
-    activations: float = 0.0
-    buffers: float = 0.0
+    """Allocated bytes on one rank."""
+
+    weights: Amount
+    gradients: Amount
+    optimizer: Amount
+    activations: Amount
+    buffers: Amount
 
 
 @dataclass(frozen=True)
 class Usage:
-    """Of one cohort's fullest rank."""
+    """The memory of a rank group's fullest rank, in bytes."""
 
     peak: Footprint
-    seat: int
-    during: Floats  # [action]: the most while it runs
-    after: Floats  # [action]
+    column: int  # that rank's
+    during: Floats  # [compute action]: the most while it runs
+    after: Floats  # [compute action]
 
 
-class _StageBytes(NamedTuple):
-    """For one micro-batch; the second of each pair is for each expert row."""
+def resident(
+    scenario: Scenario, sharding: Sharding, numel: Numel, largest: Callable[[int], Amount]
+) -> Footprint:
+    """The states that stay all step, and room for whole layers of those that are sharded. Takes arrays.
 
-    saved: tuple[float, float]
-    layer: float  # the most that one block saves
-    logits: float
-    recomputed: tuple[float, float]  # at the backward pass's fullest moment, less what is freed by then
-    working: tuple[float, float]
-
-
-def resident(scenario: Scenario, held: Held, blocks: list[Block]) -> Footprint:
-    """What stays all step, and room for whole layers' weights and gradients."""
-    training, layout = scenario.training, scenario.layout
-    layers = sorted((held_by(scenario, [block]).total for block in blocks if layout.zero > 1), reverse=True)
-    # Autograd holds one layer's gradients in the weights' own type, before they are added to the step's.
-    one_layer = max((block.parameters + block.expert_parameters for block in blocks), default=0.0)
-    buffers = 0.0 if scenario.software.exact or layout.zero > 1 else one_layer * training.element_bytes
-    if held.after_sharding(scenario, 2) < held.total:
-        buffers += sum(layers[: layers_unreduced(scenario)]) * training.gradient_bytes
-    if held.after_sharding(scenario, 3) < held.total:
-        buffers += sum(layers[: layers_gathered(scenario)]) * training.element_bytes
+    `largest(n)` gives the elements in the rank's n largest blocks.
+    """
+    training, buffers = scenario.training, 0.0
+    is_split = sharding.kept(numel, True) < numel.total
+    for sync in (sharding.gather, sharding.reduce):
+        if sync and sync.every_pass:
+            buffers += is_split * largest(sync.layers_held) * sync.element_bytes
     return Footprint(
-        held.after_sharding(scenario, 3) * training.element_bytes,
-        held.after_sharding(scenario, 2) * training.gradient_bytes,
-        held.after_sharding(scenario, 1) * training.optimizer_bytes,
-        buffers=buffers,
+        sharding.kept(numel, sharding.weights) * training.element_bytes,
+        sharding.kept(numel, sharding.gradients) * training.gradient_bytes,
+        sharding.kept(numel, sharding.optimizer) * training.optimizer_bytes,
+        0.0,
+        buffers,
     )
 
 
-def layers_unreduced(scenario: Scenario) -> int:
-    """Whose whole gradients are held at once, from ZeRO-2 on."""
-    return 2 if scenario.overlaps("dp_grad") else 1
-
-
-def layers_gathered(scenario: Scenario) -> int:
-    """Whose whole weights are held at once, under ZeRO-3."""
-    return 1 + scenario.layout.prefetch_layers if scenario.overlaps("dp_param") else 1
-
-
-def reserved(scenario: Scenario, allocated: float) -> float:
-    """With the runtime's own memory and fragmentation."""
+def reserved(scenario: Scenario, allocated: Amount) -> Amount:
+    """The bytes that a device needs, with the runtime's own memory and fragmentation."""
     costs = scenario.software.costs
     return (
         allocated if scenario.software.exact else allocated * (1 + costs.fragmentation) + costs.runtime_memory
     )
 
 
-def room(scenario: Scenario) -> float:
-    """The most that a device can allocate."""
-    capacity, costs = scenario.cluster.device.memory, scenario.software.costs
-    return (
-        capacity if scenario.software.exact else (capacity - costs.runtime_memory) / (1 + costs.fragmentation)
-    )
+def fits(scenario: Scenario, allocated: Amount) -> Amount:
+    """Whether a device can allocate this many bytes."""
+    return reserved(scenario, allocated) <= scenario.cluster.device.memory
+
+
+class Lifetimes:
+    """When a rank's passes save and free tensors. Arrays are [pass], in the order of their effects.
+
+    An overlapped action frees a layer for each that it allocates, so its backward half comes first.
+    """
+
+    def __init__(self, actions: Iterable[Action], overlaps: Callable[[ActionType], bool]) -> None:
+        passes, sizes, overlapped = [], [], []
+        for action in actions:
+            if own := action.passes:
+                overlapped.append(len(own) > 1 and overlaps(action.type))
+                passes += [each[:3] for each in (own[::-1] if overlapped[-1] else own)]
+                sizes.append(len(own))
+        kinds, stages, batches = zip(*passes, strict=True)
+        self.stage, self.micro_batch = np.array(stages), np.array(batches)
+        self.change = np.array([_SAVES.get(kind, 0) for kind in kinds])
+        self.recomputes = np.array([kind in "BI" for kind in kinds])
+        self.overlapped, self.action_starts = np.repeat(overlapped, sizes), np.cumsum([0, *sizes[:-1]])
+
+    def held(self, saved: Floats) -> tuple[Floats, Floats]:
+        """The bytes held during and after each pass, if its forward saves `saved` [pass, column]."""
+        after = np.cumsum(saved * self.change[:, None], axis=0)
+        return after + saved * (self.change < 0)[:, None], after
+
+
+class _StageBytes(NamedTuple):
+    """For one micro-batch."""
+
+    saved: Bytes  # fixed bytes over all its blocks; the rest in one layer
+    layer: Bytes  # the most that one block saves
+    logits: float
+    recomputed: Bytes  # at the backward pass's fullest moment, less what is freed by then
+    working: Bytes
 
 
 class Allocator:
-    """One position's order as arrays, so that each cohort adds only its own expert rows."""
+    """The memory of one pipeline rank's program. Each rank group adds only its own amounts."""
 
-    def __init__(self, setting: Setting, position: int) -> None:
-        scenario, agenda = setting.scenario, setting.agenda(position)
-        self.resident = resident(scenario, setting.held(position), setting.blocks_at(position))
-        self._bytes = {
-            stage: _stage_bytes(setting.blocks(stage), scenario.local_rows) for stage in agenda.stages
-        }
-        # A woven pair frees a layer for each that it allocates, so it holds one layer more, not a chunk.
-        weaves = {form: setting.weaves(form) for form in agenda.micro_batches}
-        woven, sizes = [weaves[form] for form in agenda.forms], [len(action) for action in agenda.actions]
-        ordered = (
-            action[::-1] if weave else action for action, weave in zip(agenda.actions, woven, strict=True)
+    def __init__(self, pipeline: Pipeline, pp_rank: int, actions: list[Action]) -> None:
+        scenario, blocks, sharding = (
+            pipeline.scenario,
+            pipeline.blocks_on(pp_rank),
+            sharding_of(pipeline.scenario),
         )
-        self._stage, kinds, self._batch = map(np.array, zip(*chain.from_iterable(ordered), strict=True))
-        self._weaves = np.repeat(woven, sizes)
-        self._allocates, self._frees = kinds == "F", (kinds == "B") | (kinds == "W")
-        self._recomputes = (kinds == "B") | (kinds == "I")
-        self._action_starts = np.cumsum([0, *sizes[:-1]])
+        sizes = sorted((block.numel.total for block in blocks), reverse=True)
+        numel = local_numel(pipeline.parameters_on(pp_rank))
+        self._resident = resident(scenario, sharding, numel, lambda count: sum(sizes[:count]))
+        if not (scenario.software.exact or sharding.gradients):
+            # Autograd holds one layer's gradients in the weights' type, before they join the step's.
+            experts = scenario.local_experts or 1
+            layer = max((each.numel.dense + each.numel.expert / experts for each in blocks), default=0.0)
+            self._resident = self._resident._replace(buffers=layer * scenario.training.element_bytes)
+        self._bytes = {stage: _stage_bytes(pipeline.blocks[stage]) for stage in pipeline.placement[pp_rank]}
+        self._lifetimes = Lifetimes(actions, pipeline.overlaps)
 
-    def usage(self, rows: dict[int, StageRows]) -> Usage:
-        seats = max((each.total.shape[1] for each in rows.values()), default=1)
-        saved, logits, recomputed, working = np.zeros((4, len(self._stage), seats))
+    def usage(self, amounts: StageAmounts) -> Usage:
+        """The memory of a rank group with these amounts."""
+        life, columns = self._lifetimes, max((each.total.shape[1] for each in amounts.values()), default=1)
+        saved, logits, recomputed, working = np.zeros((4, len(life.stage), columns))
         for stage, sizes in self._bytes.items():
-            mine = self._stage == stage
-            total, most = (
-                (each[self._batch[mine] % len(each)] for each in rows[stage]) if stage in rows else (0, 0)
+            mine, total, most = life.stage == stage, {}, {}
+            for quantity in filter(None, sizes.layer):
+                both = np.take(amounts[stage, quantity], life.micro_batch[mine], axis=1, mode="wrap")
+                total[quantity], most[quantity] = both.astype(np.float64)
+            saved[mine], logits[mine], working[mine] = (
+                sizes.saved.at(total),
+                sizes.logits,
+                sizes.working.at(most),
             )
-            saved[mine], logits[mine] = sizes.saved[0] + np.float64(sizes.saved[1]) * total, sizes.logits
-            recomputed[mine] = sizes.recomputed[0] + np.float64(sizes.recomputed[1]) * most
-            recomputed[mine] += self._weaves[mine, None] * (sizes.layer + np.float64(sizes.saved[1]) * most)
-            working[mine] = sizes.working[0] + np.float64(sizes.working[1]) * most
-        change, freed = (self._allocates * 1.0 - self._frees)[:, None], self._frees[:, None]
-        saved_after, logits_after = np.cumsum(saved * change, axis=0), np.cumsum(logits * change, axis=0)
-        activations = saved_after + saved * freed + recomputed * self._recomputes[:, None]
-        buffers = logits_after + logits * freed + working * self._recomputes[:, None]
-        during = activations + buffers
-        moment, seat = np.unravel_index(during.argmax(), during.shape)
-        base = self.resident
+            recomputed[mine] = sizes.recomputed.at(most) + life.overlapped[mine, None] * sizes.layer.at(most)
+        (activations, saved_after), (buffers, logits_after) = life.held(saved), life.held(logits)
+        activations += recomputed * life.recomputes[:, None]
+        buffers += working * life.recomputes[:, None]
+        during, base = activations + buffers, self._resident
+        moment, column = np.unravel_index(during.argmax(), during.shape)
         peak = base._replace(
-            activations=float(activations[moment, seat]), buffers=base.buffers + float(buffers[moment, seat])
+            activations=float(activations[moment, column]),
+            buffers=base.buffers + float(buffers[moment, column]),
         )
-        after = (saved_after + logits_after)[np.append(self._action_starts[1:], len(during)) - 1, seat]
-        return Usage(
-            peak,
-            int(seat),
-            sum(base) + np.maximum.reduceat(during[:, seat], self._action_starts),
-            sum(base) + after,
-        )
+        after = (saved_after + logits_after)[np.append(life.action_starts[1:], len(during)) - 1, column]
+        most_during = np.maximum.reduceat(during[:, column], life.action_starts)
+        return Usage(peak, int(column), sum(base) + most_during, sum(base) + after)
 
 
-def _stage_bytes(blocks: tuple[Block, ...], usual_rows: float) -> _StageBytes:
+def _stage_bytes(blocks: tuple[Block, ...]) -> _StageBytes:
     """The backward pass frees block after block; find the one at which memory is fullest."""
-    fullest, recomputed, working = -np.inf, (0.0, 0.0), (0.0, 0.0)
-    freed = freed_logits = freed_rows = 0.0
+    fullest, recomputed, working, layer = -np.inf, Bytes(), Bytes(), Bytes()
+    freed = logits = 0.0
     for block in reversed(blocks):
-        here = (block.recomputed.fixed - freed - freed_rows * usual_rows, block.recomputed.per_row)
-        brief = (block.working.fixed - freed_logits, block.working.per_row)
-        if (level := here[0] + brief[0] + usual_rows * (here[1] + brief[1])) > fullest:
-            fullest, recomputed, working = level, here, brief
-        freed, freed_rows = freed + block.saved.fixed, freed_rows + block.saved.per_row
-        freed_logits += block.logits
-    per_row = max((block.saved.per_row for block in blocks), default=0.0)
-    layer = max((block.saved.fixed for block in blocks), default=0.0)
-    return _StageBytes((freed, per_row), layer, freed_logits, recomputed, working)
+        if (level := block.recomputed.usual + block.working.usual - freed - logits) > fullest:
+            fullest, recomputed, working = level, Bytes(block.recomputed), Bytes(block.working)
+            recomputed[None] -= freed
+            working[None] -= logits
+        freed, logits = freed + block.saved.usual, logits + block.logits
+        for quantity in (None, *block.quantities):
+            layer[quantity] = max(layer[quantity], block.saved[quantity])
+    saved = Bytes(layer | {None: sum(block.saved[None] for block in blocks)})
+    return _StageBytes(saved, layer, logits, recomputed, working)

@@ -5,24 +5,26 @@ from typing import Any
 
 from sim.analysis.confidence import Confidence
 from sim.analysis.idle_settings import idle_settings
-from sim.analysis.spans import Run
+from sim.analysis.run import Run
+from sim.cost.symmetry import is_exact
+from sim.model.dispatcher import deduplicates
 from sim.routing.loads import groups_differ
 from sim.routing.replay import plans_placement
-from sim.schedule.folding import folds_exactly
 from sim.spec.scenario import Scenario
-from sim.workload.experts import deduplicates
 
 GIB = 2**30
 
 
 def assumptions(run: Run, confidence: Confidence) -> list[str]:
-    found = [*_hardware(run.scenario), *_experts(run), *_folding(run), *idle_settings(run.scenario)]
+    """The sentences that say what a run assumed, and how far it was validated."""
+    found = [*_hardware(run.scenario), *_experts(run), *_symmetry(run), *idle_settings(run.scenario)]
     if confidence.outside:
         found.append(f"This is outside all that was validated: {'; '.join(confidence.outside)}.")
     return [*found, confidence.basis]
 
 
 def warnings(run: Run, memory: dict[str, Any]) -> list[str]:
+    """The sentences that say what needs attention; a layout that does not fit comes first."""
     scenario, found = run.scenario, []
     if not memory["fits"]:
         needs = f"{memory['peak_bytes'] / GIB:.1f} GiB"
@@ -33,7 +35,7 @@ def warnings(run: Run, memory: dict[str, Any]) -> list[str]:
             f"{memory['capacity_bytes'] / GIB:.1f} GiB. "
             f"Try {_memory_remedy(scenario, memory)}."
         )
-    if scenario.overlaps_exchanges and not _is_woven(run):
+    if scenario.overlaps_dispatch and not _overlaps(run):
         found.append(
             f"The ep overlap has no effect: {scenario.layout.schedule} pairs no forward with a "
             "backward here. Use 1f1b, interleaved or dualpipe, with more micro-batches."
@@ -60,8 +62,8 @@ def _memory_remedy(scenario: Scenario, memory: dict[str, Any]) -> str:
     return ", ".join(remedy for remedy, applies in remedies.items() if applies)
 
 
-def _is_woven(run: Run) -> bool:
-    return any(passage.template.woven for score in run.plan.costing.scores for passage in score.passages)
+def _overlaps(run: Run) -> bool:
+    return any(action.overlap for table in run.costs.tables for action in table.actions)
 
 
 def _hardware(scenario: Scenario) -> Iterator[str]:
@@ -91,7 +93,7 @@ def _hardware(scenario: Scenario) -> Iterator[str]:
 
 
 def _experts(run: Run) -> Iterator[str]:
-    scenario, loads = run.scenario, run.plan.setting.loads
+    scenario, loads = run.scenario, run.model.loads
     if loads is None:
         return
     routing = scenario.routing
@@ -121,7 +123,7 @@ def _experts(run: Run) -> Iterator[str]:
         yield f"Experts are placed as EPLB would, planned on {known}."
     if deduplicates(scenario) and not (loads.replay and loads.replay.trace.token_experts is not None):
         yield "Tokens that reach each node and rank are estimated from the expert loads."
-    if _is_woven(run) and routing.load != "balanced":
+    if _overlaps(run) and routing.load != "balanced":
         yield (
             "In overlapped pairs, idle time is split between ep and imbalance as a rank of mean load sees it."
         )
@@ -129,20 +131,17 @@ def _experts(run: Run) -> Iterator[str]:
             yield "There a TP or CP collective waits for the whole expert group, which adds 1% to 5%."
 
 
-def _folding(run: Run) -> Iterator[str]:
-    setting = run.plan.setting
-    folded = len(setting.classes) < len(setting.grid.cohorts)
-    crowded = [
-        channel for channel in setting.wiring.channels.values() if channel.crowded is not channel.single
-    ]
-    traced = run.scenario.inputs.trace is not None
-    if folded and ((crowded and traced) or not folds_exactly(setting.grid, setting.wiring.network)):
+def _symmetry(run: Run) -> Iterator[str]:
+    world, network, communicators = run.world, run.world.routes.network, run.model.communicators.made.values()
+    reduced, traced = len(world.classes) < len(world.grid.replicas), run.scenario.inputs.trace is not None
+    sharing = [each for each in communicators if each.together is not each.single]
+    if reduced and ((sharing and traced) or not is_exact(world.grid, network)):
         yield (
-            "Like replicas are simulated once although they share links unevenly; "
+            "Equal replicas are simulated once although they share links unevenly; "
             "in tests this moved the step by at most 1.2%, and mostly not at all."
         )
-    if setting.wiring.network.has_uplinks and any("pp" in channel.carried for channel in crowded):
+    if network.has_uplinks and any("pp" in each.carried for each in sharing):
         yield (
-            "Like replicas stay in step on the uplinks that their sends share. In tests at 4:1 "
+            "Equal replicas stay in step on the uplinks that their sends share. In tests at 4:1 "
             "oversubscription, letting them drift apart made the step up to 2.5% shorter."
         )

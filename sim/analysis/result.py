@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sim.analysis.ledger import Ledger
 from sim.analysis.memory import Usage
-from sim.analysis.spans import Run
+from sim.analysis.run import Run
 from sim.spec.scenario import Scenario
 
 if TYPE_CHECKING:
@@ -20,12 +20,12 @@ class Details:
 
     run: Run
     ledger: Ledger
-    usage: list[Usage]  # for each cohort
+    usage: list[Usage]  # for each rank group
 
 
 @dataclass(frozen=True)
 class Result:
-    """Times are seconds, sizes bytes and shares 0 to 1; docs/results.md defines each field."""
+    """One simulated step. Times are seconds, sizes bytes and shares 0 to 1; see docs/results.md."""
 
     name: str
     step_time_s: float
@@ -56,9 +56,11 @@ class Result:
 
     @property
     def scenario(self) -> Scenario:
+        """What was simulated."""
         return self.details.run.scenario
 
     def to_dict(self) -> dict[str, Any]:
+        """What `run --json` prints."""
         return {
             each.name: deepcopy(getattr(self, each.name)) for each in fields(self) if each.name != "details"
         }
@@ -70,19 +72,21 @@ class Result:
 
     @cached_property
     def ledger(self) -> "pd.DataFrame":
+        """FLOPs, bytes and time of each operator and phase."""
         import pandas as pd
 
         return pd.DataFrame(self.details.ledger.rows())
 
     @cached_property
     def timeline(self) -> "pd.DataFrame":
-        """Every operator and transfer of one rank at each pipeline position."""
+        """Every operator and transfer of one rank at each pipeline rank."""
         from sim.analysis.timeline import timeline
 
         return timeline(self.details.run)
 
     @cached_property
     def links(self) -> "pd.DataFrame":
+        """The bytes and utilisation of each link that carries anything."""
         from sim.analysis.links import link_table
 
         return link_table(self.details.run)

@@ -2,47 +2,55 @@
 
 from typing import Any
 
+import numpy as np
+
 from sim.analysis import notes
-from sim.analysis.breakdown import TRAFFIC, Breakdown, break_down
+from sim.analysis.breakdown import KINDS, TRAFFIC, break_down
 from sim.analysis.confidence import confidence
+from sim.analysis.group_timeline import GroupTimeline
 from sim.analysis.ledger import Ledger
-from sim.analysis.memory import Allocator, Usage, reserved
+from sim.analysis.memory import Allocator, Usage, fits, reserved
 from sim.analysis.result import Details, Result
-from sim.analysis.spans import Run
+from sim.analysis.run import Run
+from sim.model.moe import expert_rows
+from sim.model.stages import ParameterCount
+from sim.spec.arrays import Floats
 from sim.spec.scenario import Scenario
-from sim.workload.parameters import Parameters, count_parameters, model_flops_per_token
 
 HOUR, DAY = 3600, 86_400
 
 
 def summarise(run: Run) -> Result:
-    scenario, step, costing = run.scenario, run.outcome.end, run.plan.costing
+    """The result of one simulated step."""
+    scenario, step, costs = run.scenario, run.outcome.end, run.costs
     device, devices = scenario.cluster.device, scenario.cluster.devices
-    breakdown, ledger, usage = break_down(run), Ledger(run.plan.setting, costing.tally), usage_of(run)
-    parameters = count_parameters(scenario.model)
-    model_flops = model_flops_per_token(scenario.model, scenario.training.seq_len) * scenario.tokens_per_step
-    capacity = step * devices * device.peak(scenario.training.precision)
-    memory = memory_of(run, usage)
-    likely = confidence(scenario, breakdown.seconds["host"] / step)
+    by_rank, ledger, usage = _breakdowns(run), Ledger(run.pipeline, costs.tallies), usage_of(run)
+    *seconds, comm_busy = by_rank.mean(axis=0).tolist()
+    breakdown, memory = dict(zip(KINDS, seconds, strict=True)), memory_of(run, usage)
+    parameters = run.pipeline.layers.blocks.count_parameters()
+    forward_flops = sum(block.model_flops for stage in run.pipeline.blocks for block in stage)
+    model_flops = 3.0 * forward_flops * scenario.tokens_per_step
+    capacity = step * devices * device.peak(scenario.training.gemm_format.peak)
+    likely = confidence(scenario, parameters.total, breakdown["host"] / step)
     return Result(
         name=scenario.name,
         step_time_s=step,
         mfu=model_flops / capacity,
-        comm_share=sum(breakdown.seconds[kind] for kind in TRAFFIC) / step,
+        comm_share=sum(breakdown[kind] for kind in TRAFFIC) / step,
         tokens_per_s=scenario.tokens_per_step / step,
         tokens_per_s_per_device=scenario.tokens_per_step / step / devices,
         tflops_per_device=model_flops / step / devices / 1e12,
         hfu=ledger.executed_flops / capacity,
         mfu_bf16=model_flops / (step * devices * device.flops.bf16),
-        comm_busy_share=min(1.0, breakdown.comm_busy / step),
+        comm_busy_share=min(1.0, comm_busy / step),
         flops={"model": model_flops, "executed": ledger.executed_flops},
-        breakdown_s=breakdown.seconds,
+        breakdown_s=breakdown,
         network_bytes=_network_bytes(run),
         hbm_bytes=ledger.hbm_bytes(),
         params=parameters._asdict(),
         memory=memory,
-        routing=costing.tally.summary() if costing.tally else None,
-        stages=_stages(run, breakdown, usage),
+        routing=costs.routing.summary(costs.tallies[expert_rows(scenario)]) if scenario.model.moe else None,
+        stages=_stages(run, by_rank, usage),
         whole_run=_whole_run(scenario, step, model_flops),
         rules_of_thumb=_rules_of_thumb(scenario, parameters),
         likely_range_s=[step * factor for factor in likely.factors] if likely.factors else None,
@@ -55,50 +63,57 @@ def summarise(run: Run) -> Result:
 
 
 def usage_of(run: Run) -> list[Usage]:
-    setting = run.plan.setting
-    allocators = [Allocator(setting, position) for position in range(run.scenario.layout.pp)]
-    return [allocators[place.position].usage(run.plan.costing.rows[place.index]) for place in setting.places]
-
-
-def _parts(usage: Usage) -> dict[str, float]:
-    return {"peak_bytes": sum(usage.peak)} | {
-        f"{part}_bytes": size for part, size in usage.peak._asdict().items()
-    }
+    """The memory of each rank group."""
+    allocators = [Allocator(run.pipeline, *each) for each in enumerate(run.program)]
+    return [allocators[group.pp_rank].usage(run.costs.amounts[group.index]) for group in run.world.groups]
 
 
 def memory_of(run: Run, usage: list[Usage]) -> dict[str, Any]:
-    setting, scenario = run.plan.setting, run.scenario
-    place = max(setting.places, key=lambda place: sum(usage[place.index].peak))
-    worst = usage[place.index]
-    member = setting.seats(place).tolist().index(worst.seat) if setting.loads else 0
+    """A result's `memory`: that of the fullest rank."""
+    group = max(run.world.groups, key=lambda group: sum(usage[group.index].peak))
+    worst = usage[group.index]
     return _parts(worst) | {
-        "reserved_bytes": reserved(scenario, sum(worst.peak)),
-        "capacity_bytes": scenario.cluster.device.memory,
-        "fits": reserved(scenario, sum(worst.peak)) <= scenario.cluster.device.memory,
-        "rank": int(setting.ranks(place)[0, member]),
-        "position": place.position,
+        "reserved_bytes": reserved(run.scenario, sum(worst.peak)),
+        "capacity_bytes": run.scenario.cluster.device.memory,
+        "fits": fits(run.scenario, sum(worst.peak)),
+        "rank": run.world.rank_at(group, worst.column),
+        "position": group.pp_rank,
     }
 
 
-def _stages(run: Run, breakdown: Breakdown, usage: list[Usage]) -> list[dict[str, Any]]:
-    setting, layers = run.plan.setting, run.scenario.stage_layers
+def _parts(usage: Usage) -> dict[str, float]:
+    parts = {f"{part}_bytes": size for part, size in usage.peak._asdict().items()}
+    return {"peak_bytes": sum(usage.peak)} | parts
+
+
+def _breakdowns(run: Run) -> Floats:
+    """[pipeline rank, KINDS then comm_busy]: seconds, as the mean over the rank's devices."""
+    seconds = np.zeros((len(run.program), len(KINDS) + 1))
+    for group in run.world.groups:
+        parts = break_down(GroupTimeline(run, group.index).mean_rank())
+        seconds[group.pp_rank] += np.array(list(parts.values())) * len(group.replicas)
+    return seconds / len(run.world.grid.replicas)
+
+
+def _stages(run: Run, breakdowns: Floats, usage: list[Usage]) -> list[dict[str, Any]]:
+    layers = run.scenario.stage_layers
     return [
         {
-            "position": position,
-            "stages": stages,
+            "position": pp_rank,
+            "stages": list(stages),
             "layers": sum(layers[stage] for stage in stages),
-            "breakdown_s": breakdown.by_position[position],
-            "memory": _parts(max(usage[position :: len(setting.order)], key=lambda each: sum(each.peak))),
+            "breakdown_s": dict(zip(KINDS, breakdowns[pp_rank].tolist(), strict=False)),
+            "memory": _parts(max(usage[pp_rank :: len(run.program)], key=lambda each: sum(each.peak))),
         }
-        for position, stages in enumerate(setting.stages_at)
+        for pp_rank, stages in enumerate(run.pipeline.placement)
     ]
 
 
 def _network_bytes(run: Run) -> dict[str, float]:
     totals = dict.fromkeys(TRAFFIC, 0.0)
-    for channel in run.plan.setting.wiring.channels.values():
-        for kind in channel.carried:
-            totals[kind] += channel.bytes_sent(kind)
+    for communicator in run.model.communicators.made.values():
+        for kind in communicator.carried:
+            totals[kind] += communicator.bytes_sent(kind)
     return totals
 
 
@@ -117,7 +132,7 @@ def _whole_run(scenario: Scenario, step: float, model_flops: float) -> dict[str,
     }
 
 
-def _rules_of_thumb(scenario: Scenario, parameters: Parameters) -> dict[str, float]:
+def _rules_of_thumb(scenario: Scenario, parameters: ParameterCount) -> dict[str, float]:
     rules = {f"inference_bytes_{bits}_bit": 1.2 * parameters.total * bits / 8 for bits in (32, 16, 8)}
     rules["compute_optimal_tokens"] = 20.0 * parameters.active
     if scenario.training.tokens:

@@ -8,12 +8,12 @@ import numpy as np
 
 from sim.analysis import notes
 from sim.analysis.result import Result
-from sim.analysis.spans import Run
+from sim.analysis.run import Run
 from sim.analysis.summary import memory_of, summarise, usage_of
 
 
 def median_step(steps: list[int], run_step: Callable[[int], Run]) -> Result:
-    """Runs are large, so none is kept, and the median one is made again."""
+    """The result of the median step, with the spread. Runs are large, so that one is made again."""
     times, memories = [], []
     for step in steps:
         run = run_step(step)

@@ -1,8 +1,10 @@
-"""`run`, `ledger` and `explain`."""
+"""`run`, `program`, `ledger` and `explain`."""
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from sim.cli.options import (
     AsJson,
@@ -85,6 +87,27 @@ def _write_traces(trace: Path | None, hta: Path | None, result: "Result", ranks:
             )
 
 
+def program(
+    scenario: ScenarioName,
+    rank: Annotated[int, Option(metavar="N", help="The pipeline rank, from 0.")] = 0,
+    sets: Sets = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """What does this pipeline rank do, in order?
+
+    Example: stepsim program mixtral-8x7b --rank 1
+    """
+    from sim.report.program_listing import program_line
+    from sim.study import listing
+
+    rows = listing.program(scenario_from(scenario, sets, profile), rank)
+    if as_json:
+        print_json(rows)
+    else:
+        print("\n".join(map(program_line, rows)))
+
+
 def ledger(
     scenario: ScenarioName,
     out: Out = None,
@@ -134,4 +157,4 @@ def explain(
         print_explanation(console(), explanation)
 
 
-COMMANDS: Commands = {"run": run, "ledger": ledger, "explain": explain}
+COMMANDS: Commands = {"run": run, "program": program, "ledger": ledger, "explain": explain}

@@ -131,7 +131,7 @@ def search(
     from sim.report.study_summary import print_findings
     from sim.report.terminal import console
     from sim.study.rows import flatten
-    from sim.study.search.finding import find_layouts
+    from sim.study.search.layouts import find_layouts
     from sim.study.workers import Workers
 
     declare_outputs(out, html)

@@ -1,1 +1,1 @@
-"""SimPy: tasks, dependencies and shared links. Knows nothing of transformers."""
+"""SimPy: tasks, dependencies and shared links. It knows nothing of transformers. Times are seconds."""

@@ -1,4 +1,4 @@
-"""Two habits of the Python runtime that only cost a simulation time."""
+"""Settings of the Python runtime that make a simulation quicker."""
 
 import gc
 from collections.abc import Iterator
@@ -12,14 +12,14 @@ _controller = cache(ThreadpoolController)
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The matrix products are small, so further threads would only spin."""
+    """Keep BLAS to one thread: the arrays are small, so further threads would only spin."""
     with _controller().limit(limits=1, user_api="blas"):
         yield
 
 
 @contextmanager
 def lean_runtime() -> Iterator[None]:
-    """Tasks are many and live to the end, so looking for cycles among them finds nothing."""
+    """Also pause the garbage collector: tasks are many and live to the end, so it would find nothing."""
     was_on = gc.isenabled()
     gc.disable()
     try:

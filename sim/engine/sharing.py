@@ -6,7 +6,7 @@ from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 from sim.engine.job import Job
-from sim.engine.program import Transfer
+from sim.engine.tasks import Transfer
 
 FEW = 4  # so few transfers meet again and again that their rates are kept
 MANY_LINKS = 16  # with more overbooked, one wide transfer may tie many others together
@@ -14,12 +14,16 @@ FULL = 1 + 1e-11  # a link's capacity, and the rounding of a running sum
 
 
 class Claim(NamedTuple):
+    """What a transfer asks of the links. Its rate is a share of its speed alone, up to `ceiling`."""
+
     links: dict[int, float]  # the share of each link that it fills at full speed
     weight: float = 1.0
     ceiling: float = 1.0
 
 
 class Grant(NamedTuple):
+    """A claim's max-min rate, and the link that limits it."""
+
     rate: float
     bottleneck: int | None  # None at its ceiling
 
@@ -28,7 +32,7 @@ Grants = Iterable[tuple[Job, Grant]]
 
 
 class Links:
-    """Only a link that its users would overfill at full speed can hold them back, so no other is solved."""
+    """The transfers on each link, and their rates. Only links that would overfill are solved."""
 
     def __init__(self) -> None:
         self._users: defaultdict[int, dict[Job, Transfer]] = defaultdict(dict)
@@ -38,6 +42,7 @@ class Links:
         self._solved: dict[tuple[Transfer, ...], list[Grant]] = {}
 
     def join(self, now: float, job: Job, transfer: Transfer) -> None:
+        """Put a transfer on its links, and set the rates that this changes."""
         users, booked, tight = self._users, self._booked, []
         for link, share in transfer.links.items():
             users[link][job] = transfer
@@ -49,6 +54,7 @@ class Links:
             self._share_around(now, tight)
 
     def leave(self, now: float, job: Job, transfer: Transfer) -> None:
+        """Take a transfer off its links, and set the rates that this changes."""
         users, booked, tight = self._users, self._booked, []
         for link, share in transfer.links.items():
             del users[link][job]
@@ -114,7 +120,7 @@ class Links:
 
 
 def max_min(claims: Sequence[Claim]) -> list[Grant]:
-    """All rates rise together, each inversely to its weight, until a link or a ceiling stops it."""
+    """The max-min fair rates: all rise together, inversely to weight, until a link or ceiling stops each."""
     grants: list[Grant | None] = [None] * len(claims)
     room: dict[int, float] = {}
     demand: dict[int, float] = {}  # for each unit of level, from the claims that still rise

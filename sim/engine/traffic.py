@@ -1,80 +1,72 @@
-"""Transfers in flight: the links that they share, and the cohorts that they disturb."""
+"""Transfers in flight: the links that they share, and the rank groups that they disturb."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
 
 from simpy import Environment
 
-from sim.engine.cohort import Cohort, Then
+from sim.engine.group_state import GroupState, Then
 from sim.engine.job import Job
-from sim.engine.program import Program, Transfer
 from sim.engine.sharing import Links
+from sim.engine.tasks import TaskGraph, Transfer
 
-Launch = Callable[[float, Transfer, float, Then], None]  # now, the transfer, its seconds alone, on landing
-
-
-class _Reach(NamedTuple):
-    drags: list[Cohort]  # whose compute a transfer slows
-    visits: list[Cohort]  # these, and those whose own transfers share a link with it
+Launch = Callable[[float, Transfer, float, Then], None]  # now, the transfer, its seconds alone, at its end
+_Groups = Sequence[GroupState]
 
 
 class Traffic:
-    def __init__(self, env: Environment, cohorts: list[Cohort], program: Program) -> None:
-        self._env, self._cohorts, self._links = env, cohorts, Links()
-        self._in_flight: dict[Job, tuple[Transfer, list[Cohort], Sequence[Cohort], Then]] = {}
-        self._reach = cache(self._find_reach)
-        self._tenants: defaultdict[int, set[int]] = defaultdict(set)
-        for index, pieces in enumerate(program.cohorts):
-            for transfer in filter(None, dict.fromkeys(pieces.transfers)):
+    """All transfers that are SimPy jobs."""
+
+    def __init__(self, env: Environment, groups: list[GroupState], graph: TaskGraph) -> None:
+        self._env, self._groups, self._links = env, groups, Links()
+        self._in_flight: dict[Job, tuple[Transfer, _Groups, _Groups, Then]] = {}
+        self._affected = cache(self._find_affected)
+        self._users: defaultdict[int, set[int]] = defaultdict(set)  # by link: groups whose ops cross it
+        for index, table in enumerate(graph.tables):
+            for transfer in filter(None, dict.fromkeys(table.transfers)):
                 for link in transfer.links:
-                    self._tenants[link].add(index)
-        # A coasting cohort's transfers are not seen, so cohorts that share a link never coast.
-        for index in set().union(*(tenants for tenants in self._tenants.values() if len(tenants) > 1)):
-            cohorts[index].visitors += 1
+                    self._users[link].add(index)
+        # The transfers of a fast-forward are not seen, so groups that share a link go op by op.
+        for index in set().union(*(users for users in self._users.values() if len(users) > 1)):
+            groups[index].concurrent += 1
 
     def launch(self, now: float, transfer: Transfer, seconds: float, then: Then) -> None:
-        """A transfer that is part of a cohort's present piece."""
-        self._fly(now, transfer, seconds, self._reach(transfer).drags, (), then)
+        """Start a transfer that is part of a group's present op."""
+        self._start(now, seconds, transfer, self._affected(transfer)[0], (), then)
 
-    def launch_beside(self, now: float, transfer: Transfer, seconds: float, then: Then) -> None:
-        """Any other. It visits the cohorts that it may slow, and they stop coasting."""
-        drags, visits = self._reach(transfer)
-        for cohort in visits:
-            cohort.visitors += 1
-            if cohort.on_visit:
-                cohort.on_visit(now)
-        self._fly(now, transfer, seconds, drags, visits, then)
+    def launch_concurrent(self, now: float, transfer: Transfer, seconds: float, then: Then) -> None:
+        """Start any other transfer. The groups that it may disturb stop fast-forwarding."""
+        slowed, disturbed = self._affected(transfer)
+        for group in disturbed:
+            group.concurrent += 1
+            if group.interrupt:
+                group.interrupt(now)
+        self._start(now, seconds, transfer, slowed, disturbed, then)
 
-    def _fly(
-        self,
-        now: float,
-        transfer: Transfer,
-        seconds: float,
-        drags: list[Cohort],
-        visits: Sequence[Cohort],
-        then: Then,
+    def _start(
+        self, now: float, seconds: float, transfer: Transfer, slowed: _Groups, disturbed: _Groups, then: Then
     ) -> None:
-        job = Job(self._env, self._land)
-        self._in_flight[job] = transfer, drags, visits, then
+        job = Job(self._env, self._end)
+        self._in_flight[job] = transfer, slowed, disturbed, then
         if transfer.links:
             self._links.join(now, job, transfer)
         job.start(now, seconds, job.rate)
-        for cohort in drags:
-            cohort.drag(now, 1 - transfer.drag, +1)
+        for group in slowed:
+            group.contend(now, 1 - transfer.contention, +1)
 
-    def _land(self, job: Job, now: float) -> None:
-        transfer, drags, visits, then = self._in_flight.pop(job)
+    def _end(self, job: Job, now: float) -> None:
+        transfer, slowed, disturbed, then = self._in_flight.pop(job)
         if transfer.links:
             self._links.leave(now, job, transfer)
-        for cohort in drags:
-            cohort.drag(now, 1 / (1 - transfer.drag), -1)
-        for cohort in visits:
-            cohort.visitors -= 1
+        for group in slowed:
+            group.contend(now, 1 / (1 - transfer.contention), -1)
+        for group in disturbed:
+            group.concurrent -= 1
         then(now)
 
-    def _find_reach(self, transfer: Transfer) -> _Reach:
-        dragged = transfer.members if transfer.drag else ()
-        visited = set(dragged).union(*(self._tenants[link] for link in transfer.links))
-        return _Reach(*([self._cohorts[index] for index in sorted(each)] for each in (dragged, visited)))
+    def _find_affected(self, transfer: Transfer) -> list[_Groups]:
+        """The groups whose compute it slows; and these with those whose ops share a link with it."""
+        slowed = transfer.members if transfer.contention else ()
+        disturbed = set(slowed).union(*(self._users[link] for link in transfer.links))
+        return [[self._groups[index] for index in sorted(each)] for each in (slowed, disturbed)]

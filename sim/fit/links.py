@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.cost.communicators import Communicators
+from sim.cost.world import routes_of
 from sim.fit.fitting import Constant, Fit, fit_constants
 from sim.formats.nccl_tests import CollectiveLog
 from sim.hardware.collectives import Algorithm
 from sim.loading import load
-from sim.schedule.setting import routes_of
-from sim.schedule.wiring import Wiring
 from sim.spec import limits
 from sim.spec.arrays import Floats
 from sim.spec.cluster import Cluster
@@ -100,17 +100,19 @@ def fit_fabrics(series: Sequence[Series], free: Collection[str] = tuple(RANGES))
 def predict(series: Series, values: Mapping[str, float]) -> Floats:
     """Seconds [measurement], with these constants in place of the series' own."""
     scenario = with_fabrics(series.scenario, values)
-    wiring, groups = Wiring(scenario, routes_of(scenario), own_links=True), np.array([[series.members]])
+    communicators, groups = (
+        Communicators(scenario, routes_of(scenario), own_links=True),
+        np.array([[series.members]]),
+    )
     if series.hits is not None:
-        shape = Algorithm(series.pattern, tuple(wiring.network.domain_of[list(series.members)].tolist()))
-        return wiring.channel(shape, groups[..., None]).seconds(series.sizes[:, None] * series.hits)
+        algorithm = Algorithm(
+            series.pattern, tuple(communicators.network.domain_of[list(series.members)].tolist())
+        )
+        return communicators.of(algorithm, groups[..., None]).seconds(series.sizes[:, None] * series.hits)
     pattern = series.pattern
     if pattern == "send_recv":  # every rank sends the whole message to the next
         pattern, groups = "send", np.column_stack([series.members, np.roll(series.members, -1)])[None]
-    channels = [wiring.collective(pattern, groups, size) for size in series.sizes]
-    return np.array(
-        [each.seconds(np.array([[size]]))[0] for each, size in zip(channels, series.sizes, strict=True)]
-    )
+    return np.array([communicators.choose(pattern, groups, size).seconds_for(size) for size in series.sizes])
 
 
 def with_fabrics(scenario: Scenario, values: Mapping[str, float]) -> Scenario:

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.formats.kernel_timings import Timings
-from sim.spec.training import DTYPE_BYTES
-from sim.workload.kernel import Amount, FlashAttention, Gemm, Kernel
+from sim.hardware.flash_attention import FlashAttention
+from sim.hardware.gemm import Gemm
+from sim.hardware.kernel import Amount, Kernel
+from sim.spec.number_formats import BF16, FORMATS, FP8, FP32, NumberFormat
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ def as_kernels(timings: Timings) -> Timed:
 
 def _plain(timings: Timings) -> Timed:
     m, n, k = (timings.sizes[name] for name in "mnk")
-    kernel = _gemm(Gemm(m, n, k, _dtype(timings)), accumulates=timings.operation == "wgrad")
+    kernel = _gemm(Gemm(m, n, k, _format(timings)), accumulates=timings.operation == "wgrad")
     large = (m >= 1024) & (np.minimum(n, k) >= 512)
     return Timed(
         timings, (kernel,), large, side_work=_quantisation(timings), side_bytes=_quantised_bytes(m * k)
@@ -39,18 +41,18 @@ def _plain(timings: Timings) -> Timed:
 
 def _grouped(timings: Timings) -> Timed:
     experts, rows, n, k = (timings.sizes[name] for name in ("experts", "rows_per_expert", "n", "k"))
-    dtype, large = _dtype(timings), rows >= 32
+    number, large = _format(timings), rows >= 32
     group: Amount = experts
     side_work, side_bytes = _quantisation(timings), _quantised_bytes(experts * rows * k)
     if timings.operation == "batched":
-        shapes, group = [Gemm(rows, n, k, dtype, batch=group)], 1
+        shapes, group = [Gemm(rows, n, k, number, batch=group)], 1
     elif timings.operation == "expert_ffn":
-        shapes = [Gemm(rows, 2 * n, k, dtype, group=group), Gemm(rows, k, n, dtype, group=group)]
+        shapes = [Gemm(rows, 2 * n, k, number, group=group), Gemm(rows, k, n, number, group=group)]
         # Rows are copied on the way in and out, and the gate turns two columns into one.
         side_work, side_bytes = f"{timings.dtype} permutation and gate", 2 * experts * rows * (4 * k + 3 * n)
     else:
         sizes = {"fwd": (rows, n, k), "dgrad": (rows, k, n), "wgrad": (n, k, rows)}[timings.operation]
-        shapes = [Gemm(*sizes, dtype, group=group)]
+        shapes = [Gemm(*sizes, number, group=group)]
     kernels = tuple(_gemm(shape, accumulates=timings.operation == "wgrad") for shape in shapes)
     return Timed(timings, kernels, large, group, side_work, side_bytes)
 
@@ -58,10 +60,10 @@ def _grouped(timings: Timings) -> Timed:
 def _attention(timings: Timings) -> Timed:
     sizes: dict[str, Amount] = dict(timings.sizes)
     length, qk_dim, v_dim = sizes["seq_len"], sizes["head_dim"], sizes["v_head_dim"]
-    dtype, backward = _dtype(timings), timings.operation == "bwd"
+    number, backward = _format(timings), timings.operation == "bwd"
     heads = sizes["batch"] * sizes["heads"]
     pairs = length * (length + 1) / 2 if timings.causal else length**2
-    head_bytes = sizes["batch"] * length * DTYPE_BYTES[dtype]
+    head_bytes = sizes["batch"] * length * number.bytes
     queries = head_bytes * sizes["heads"] * qk_dim
     outputs = head_bytes * sizes["heads"] * v_dim
     keys_and_values = head_bytes * sizes["kv_heads"] * (qk_dim + v_dim)
@@ -71,7 +73,7 @@ def _attention(timings: Timings) -> Timed:
         "attention",
         bytes=passes * (queries + outputs + keys_and_values),
         flops=passes * 2 * heads * pairs * (qk_dim + v_dim),
-        shape=FlashAttention(heads, length, pairs, qk_dim, v_dim, dtype, backward),
+        shape=FlashAttention(heads, length, pairs, qk_dim, v_dim, number, backward),
     )
     # An inference kernel rotates its inputs in place, and writes keys and values to a cache as well.
     side_work = "rotation" if timings.prepares_input else None
@@ -80,26 +82,30 @@ def _attention(timings: Timings) -> Timed:
 
 
 def _gemm(shape: Gemm, *, accumulates: bool) -> Kernel:
-    size = DTYPE_BYTES[shape.dtype]
+    size = shape.format.bytes
     outputs = shape.batch * shape.m * shape.n
-    output_size = max(size, DTYPE_BYTES["bf16"])
+    output_size = max(size, BF16.bytes)
     return Kernel(
         "gemm",
         "gemm",
         bytes=shape.batch * (shape.m + shape.n) * shape.k * size + outputs * output_size,
         flops=2 * outputs * shape.k,
-        extra_bytes=outputs * (2 * DTYPE_BYTES["fp32"] - output_size) if accumulates else 0.0,
+        extra_bytes=outputs * (2 * FP32.bytes - output_size) if accumulates else 0.0,
         shape=shape,
     )
 
 
-def _dtype(timings: Timings) -> str:
-    return timings.dtype.removesuffix("_block")
+def _format(timings: Timings) -> NumberFormat:
+    return FORMATS[timings.dtype.removesuffix("_block")]
 
 
 def _quantisation(timings: Timings) -> str | None:
-    return f"{timings.dtype} quantisation" if timings.prepares_input and _dtype(timings) == "fp8" else None
+    return (
+        f"{timings.dtype} quantisation"
+        if timings.prepares_input and _format(timings).quantized_from
+        else None
+    )
 
 
 def _quantised_bytes(elements: Amount) -> Amount:
-    return elements * (DTYPE_BYTES["bf16"] + DTYPE_BYTES["fp8"])
+    return elements * (BF16.bytes + FP8.bytes)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import yaml
 from rich.console import Console
 
-from sim.analysis.holdups import NEGLIGIBLE
+from sim.analysis.bottlenecks import NEGLIGIBLE
 from sim.report import numbers
 from sim.report.findings import findings
 from sim.report.phrases import describe_layout, yes_or_no

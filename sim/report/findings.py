@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from sim.analysis.holdups import NEGLIGIBLE, Holdup
+from sim.analysis.bottlenecks import NEGLIGIBLE, Bottleneck
 from sim.analysis.result import Result
 from sim.report import numbers
 from sim.report.phrases import largest_first
 
 
 def findings(
-    result: Result, seconds: Mapping[str, float], bottlenecks: Mapping[str, Holdup]
+    result: Result, seconds: Mapping[str, float], bottlenecks: Mapping[str, Bottleneck]
 ) -> Iterator[str]:
     """Sentences on the critical path, given as `seconds` by kind of time, and on each bottleneck."""
     step = result.step_time_s
@@ -30,7 +30,7 @@ def _part(time: float, step: float) -> str:
     return f"{numbers.seconds(time)} ({time / step:.1%})"
 
 
-def _sentence(name: str, each: Holdup, part: str, where: str) -> str:
+def _sentence(name: str, each: Bottleneck, part: str, where: str) -> str:
     match name:
         case "stage" | "layer":
             few = {1: f"the most of any {name}", 2: "as does one more"}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sim.analysis.breakdown import TRAFFIC
-from sim.analysis.course import Course
+from sim.analysis.group_timeline import GroupTimeline
 from sim.analysis.result import Result
 from sim.report import numbers, palette
 from sim.report.charts import Spec, axis, chart, hover, label_axis, limit_line, time_unit
@@ -19,19 +19,21 @@ BUSIEST_LINKS = 4  # of each tier
 
 
 def memory_section(result: Result) -> Section:
+    """The peak memory of each pipeline rank, and how it changes during the step."""
     memory = result.memory
     note = (
-        "Allocated bytes on each position's fullest rank; a pass is drawn at its peak. With the runtime and "
-        f"fragmentation, rank {memory['rank']} needs the most: {numbers.gib(memory['reserved_bytes'])}."
+        "Allocated bytes on each pipeline rank's fullest rank; a pass is drawn at its peak. With the "
+        f"runtime and fragmentation, rank {memory['rank']} needs the most: "
+        f"{numbers.gib(memory['reserved_bytes'])}."
     )
     limit = limit_line(f"capacity, {numbers.gib(memory['capacity_bytes'])}", y=memory["capacity_bytes"] / GIB)
     y = axis("Memory (GiB)", range=[0, 1.05 * max(memory["peak_bytes"], memory["capacity_bytes"]) / GIB])
-    positions = label_axis("Pipeline position", [str(stage["position"]) for stage in result.stages])
+    pp_ranks = label_axis("Pipeline rank", [str(stage["position"]) for stage in result.stages])
     if len(result.stages) == 1:
-        positions["range"] = [-1.5, 1.5]
+        pp_ranks["range"] = [-1.5, 1.5]
     unit, size = time_unit(result.step_time_s)
     charts = [
-        chart(_memory_bars(result), positions, y, barmode="stack", shapes=[limit]),
+        chart(_memory_bars(result), pp_ranks, y, barmode="stack", shapes=[limit]),
         chart(_memory_curves(result, size), axis(f"Time ({unit})"), y, shapes=[limit], showlegend=True),
     ]
     return Section("Memory", note, charts, side_by_side=True)
@@ -54,16 +56,16 @@ def _memory_bars(result: Result) -> list[Spec]:
 def _memory_curves(result: Result, unit: float) -> list[Spec]:
     run, usage, pp = result.details.run, result.details.usage, len(result.stages)
     curves = []
-    for series, position in enumerate(dict.fromkeys((result.memory["position"], 0, pp // 2, pp - 1))):
-        cohort = max(range(position, len(usage), pp), key=lambda index: sum(usage[index].peak))
-        times, levels = Course(run, cohort).memory(usage[cohort])
+    for series, pp_rank in enumerate(dict.fromkeys((result.memory["position"], 0, pp // 2, pp - 1))):
+        index = max(range(pp_rank, len(usage), pp), key=lambda each: sum(usage[each].peak))
+        times, levels = GroupTimeline(run, index).memory(usage[index])
         firsts = np.arange(0, len(times), math.ceil(len(times) / MOST_MOMENTS))
         curves.append(
             {
                 "x": np.append(times[firsts], result.step_time_s) / unit,
                 "y": (np.append(np.maximum.reduceat(levels, firsts), levels[-1]) / GIB).round(3),
-                "name": f"position {position}",
-                "legendrank": position,
+                "name": f"pipeline rank {pp_rank}",
+                "legendrank": pp_rank,
                 "mode": "lines",
                 "line": {"shape": "hv", "width": 1.2, "color": palette.SERIES[series]},
             }
@@ -72,7 +74,8 @@ def _memory_curves(result: Result, unit: float) -> list[Spec]:
 
 
 def experts_section(result: Result) -> Section | None:
-    loads, moe = result.details.run.plan.setting.loads, result.scenario.model.moe
+    """A heat map of the experts' loads, if the model has experts."""
+    loads, moe = result.details.run.model.loads, result.scenario.model.moe
     if not (loads and moe):
         return None
     if not loads.layers_differ:
@@ -121,6 +124,7 @@ def _load_cells(over_mean: Floats, experts: Ints, layers: list[int]) -> Spec:
 
 
 def links_section(result: Result) -> Section | None:
+    """The utilisation of the links, if any carries traffic."""
     links = result.links
     if not links["bytes"].any():
         return None

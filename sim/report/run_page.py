@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from sim.analysis.bottlenecks import bottlenecks
 from sim.analysis.critical_path import critical_path
-from sim.analysis.holdups import holdups
 from sim.analysis.result import Result
 from sim.report import numbers, palette
 from sim.report.charts import time_bars
@@ -24,7 +24,7 @@ def run_page(result: Result) -> str:
         Section(
             "Where the time goes",
             charts=[time_bars(["mean device", "critical path"], [result.breakdown_s, path.seconds])],
-            sentences=list(findings(result, path.seconds, holdups(result, path))),
+            sentences=list(findings(result, path.seconds, bottlenecks(result, path))),
         ),
         timeline_section(run, path),
         _by_pipeline_rank(result),

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sim.analysis.course import Course, Role, name_of
-from sim.analysis.critical_path import CriticalPath, cohort_of, main_places
-from sim.analysis.spans import Run, rank_intervals
-from sim.engine.program import Task
-from sim.orders.action import Action
+from sim.analysis.critical_path import CriticalPath, group_of, main_groups
+from sim.analysis.group_timeline import GroupTimeline, OpSource, name_of
+from sim.analysis.run import Run
+from sim.engine.tasks import Task
+from sim.pipeline.actions import Action
 from sim.report import palette
 from sim.report.charts import LEGEND, Spec, axis, chart, label_axis, time_unit
 from sim.report.document import Section
@@ -19,7 +19,7 @@ from sim.report.phrases import MEANINGS
 from sim.spec.arrays import Floats, Ints
 
 MOST_SLICES = 100_000  # of passes, and of transfers; past it, neighbours are joined
-MOST_PIECES = 110_000  # past it, zooming in shows only passes
+MOST_OPS = 110_000  # past it, zooming in shows only passes
 _SEVERAL = "several, joined"
 _STYLES = {
     "forward": (palette.FORWARD, "black"),
@@ -33,6 +33,8 @@ _STYLE = {name: number for number, name in enumerate(_STYLES)}
 
 
 class Slices(NamedTuple):
+    """Bars to draw, [slice]: their times in seconds, and indices of their row, style and name."""
+
     start: Floats
     end: Floats
     row: Ints
@@ -40,52 +42,54 @@ class Slices(NamedTuple):
     name: Ints
 
     def take(self, which: Any) -> "Slices":
+        """The slices that a mask or an array of indices picks."""
         return Slices(*(column[which] for column in self))
 
 
 def timeline_section(run: Run, path: CriticalPath) -> Section:
-    places, step, drawing = main_places(run, path), run.outcome.end, _Drawing()
-    courses = [Course(run, place.index) for place in places]
+    """The page's timeline, for the replica that holds most of the critical path."""
+    groups, step, drawing = main_groups(run, path), run.outcome.end, _Drawing()
+    timelines = [GroupTimeline(run, group.index) for group in groups]
     whole = {
-        "passes": _joined(each for course in courses for each in drawing.passes(course)),
-        "transfers": _joined(each for course in courses for each in drawing.transfers(course)),
+        "passes": _joined(each for timeline in timelines for each in drawing.passes(timeline)),
+        "transfers": _joined(each for timeline in timelines for each in drawing.transfers(timeline)),
         "path": _path(run, path),
     }
     parts = {name: _thinned(slices, drawing.number(_SEVERAL)) for name, slices in whole.items()}
-    parts["pieces"] = _pieces(drawing, courses)
+    parts["ops"] = _ops(drawing, timelines)
     names, parts = _used_names(list(drawing.names), parts)
     unit, size = time_unit(step)
     drawn = _joined(slices for name, slices in parts.items() if name != "path")
     spec = {name: _packed(slices, size) for name, slices in parts.items()} | {
-        "chart": _axes(len(places), step / size, unit, drawn),
+        "chart": _axes(len(groups), step / size, unit, drawn),
         "names": names,
         "styles": [(name, *colours) for name, colours in _STYLES.items()],
-        "rows": len(places),
+        "rows": len(groups),
         "step": step / size,
         "unit": size,
     }
-    return Section("Timeline", _note(run, len(parts["pieces"].start) > 0, _SEVERAL in names), timeline=spec)
+    return Section("Timeline", _note(run, len(parts["ops"].start) > 0, _SEVERAL in names), timeline=spec)
 
 
 def _note(run: Run, detailed: bool, thinned: bool) -> str:
     note = (
-        "Each position has a lane for compute, with communication under it; white is idle. 3F7 is stage 3's "
-        "forward pass of micro-batch 7. Drag to zoom, and double-click to go back. "
+        "Each pipeline rank has a lane for compute, with communication under it; white is idle. 3F7 is "
+        "stage 3's forward pass of micro-batch 7. Drag to zoom, and double-click to go back. "
     )
     note += "Up close, passes open into layers." if detailed else "For single layers, use --trace."
     if thinned:
         note += " Slices are so many that neighbours are joined."
-    if len(run.plan.setting.classes) > 1:
+    if len(run.world.classes) > 1:
         note += " Replicas differ; this one holds most of the critical path."
     return note
 
 
-def _pieces(drawing: "_Drawing", courses: list[Course]) -> Slices:
+def _ops(drawing: "_Drawing", timelines: list[GroupTimeline]) -> Slices:
     """All of them, or none."""
     found: list[Slices] = []
-    for course in courses:
-        found += drawing.pieces(course)
-        if sum(len(each.start) for each in found) > MOST_PIECES:
+    for timeline in timelines:
+        found += drawing.ops(timeline)
+        if sum(len(each.start) for each in found) > MOST_OPS:
             return _joined([])
     return _joined(found)
 
@@ -97,58 +101,53 @@ class _Drawing:
     def number(self, name: str) -> int:
         return self.names.setdefault(name, len(self.names))
 
-    def passes(self, course: Course) -> Iterator[Slices]:
-        names = [self.number(name_of(action)) for action in course.actions]
-        yield _slices(course, *course.action_times(), list(map(_style_of, course.actions)), names)
+    def passes(self, timeline: GroupTimeline) -> Iterator[Slices]:
+        names = [self.number(name_of(action)) for action in timeline.actions]
+        yield _slices(timeline, *timeline.action_times(), list(map(_style_of, timeline.actions)), names)
 
-    def pieces(self, course: Course) -> Iterator[Slices]:
+    def ops(self, timeline: GroupTimeline) -> Iterator[Slices]:
         """As a rank of mean load sees them."""
-        score, spans, role = course.score, course.spans, course.role
-        begin, busy_from, end = rank_intervals(spans, score.stall[role], score.mean[spans.piece])
-        again = busy_from + (end - busy_from) * score.recompute_share[role]
-        names = np.array([self.number(_describe(each)) for each in course.roles])[role]
-        styles = np.array([_style_of_role(each) for each in course.roles])[role]
+        spans, (begin, busy_from, again, end) = timeline.spans, timeline.on_mean_rank()
+        names = np.array([self.number(_describe(each)) for each in timeline.sources])[timeline.op]
+        styles = np.array([_style_of_op(each) for each in timeline.sources])[timeline.op]
         waited = np.minimum(spans.work_end, np.append(begin[1:], np.inf))
-        yield _slices(course, begin, busy_from, _STYLE["host"], self.number(MEANINGS["host"]))
-        yield _slices(course, busy_from, again, _STYLE["recompute"], names)
-        yield _slices(course, again, end, styles, names)
-        yield _slices(course, end, waited, _STYLE["imbalance"], self.number(MEANINGS["imbalance"]))
+        yield _slices(timeline, begin, busy_from, _STYLE["host"], self.number(MEANINGS["host"]))
+        yield _slices(timeline, busy_from, again, _STYLE["recompute"], names)
+        yield _slices(timeline, again, end, styles, names)
+        yield _slices(timeline, end, waited, _STYLE["imbalance"], self.number(MEANINGS["imbalance"]))
 
-    def transfers(self, course: Course) -> Iterator[Slices]:
-        own = course.score.pieces.transfers
-        styles = np.array([_STYLE[each.kind] if each else 0 for each in own])[course.role]
-        names = np.array([self.number(each.name if each else "") for each in own])[course.role]
-        yield _slices(course, course.spans.start, course.spans.wire_end, styles, names)
+    def transfers(self, timeline: GroupTimeline) -> Iterator[Slices]:
+        own = timeline.table.ops.transfers
+        styles = np.array([_STYLE[each.kind] if each else 0 for each in own])[timeline.op]
+        names = np.array([self.number(each.name if each else "") for each in own])[timeline.op]
+        yield _slices(timeline, timeline.spans.start, timeline.spans.transfer_end, styles, names)
         beside = [
             (task.start, task.end, _STYLE[task.transfer.kind], self.number(task.transfer.name))
-            for task in course.run.beside(course.place.index)
+            for task in timeline.run.background(timeline.group.index)
             if task.transfer
         ]
         if beside:
-            yield _slices(course, *map(np.array, zip(*beside, strict=True)))
+            yield _slices(timeline, *map(np.array, zip(*beside, strict=True)))
 
 
 def _style_of(action: Action) -> int:
-    if len(action) == 1:
-        return _STYLE["forward" if action[0].kind == "F" else "backward"]
-    return _STYLE["forward and backward" if action else "optimizer"]
+    named = {"F": "forward", "OVERLAP_F_B": "forward and backward", "OPTIMIZER": "optimizer"}
+    return _STYLE[named.get(action.kind, "backward")]
 
 
-def _style_of_role(role: Role) -> int:
-    if not role.passage.form:
-        return _STYLE["optimizer"]
-    return _STYLE["forward" if role.passage.form[role.side][1] == "F" else "backward"]
+def _style_of_op(source: OpSource) -> int:
+    return _style_of(Action(source.action.type[source.half][1] if source.action.type else "OPTIMIZER"))
 
 
-def _describe(role: Role) -> str:
-    kernels = [timed.kernel for part in role.piece for timed in part.beat.kernels]
+def _describe(source: OpSource) -> str:
+    kernels = [kernel for part in source.parts for kernel, _ in part.segment.kernels]
     parts = ", ".join(dict.fromkeys(kernel.name.partition(".")[0] for kernel in kernels))
-    return f"layer {role.layer}: {parts}" if role.layer >= 0 else parts
+    return f"layer {source.layer}: {parts}" if source.layer >= 0 else parts
 
 
-def _slices(course: Course, start: Floats, end: Floats, style: Any, name: Any) -> Slices:
-    columns = np.broadcast_arrays(start, end, course.place.position, style, name)
-    return Slices(*columns).take(end - start > 1e-9 * course.run.outcome.end)
+def _slices(timeline: GroupTimeline, start: Floats, end: Floats, style: Any, name: Any) -> Slices:
+    columns = np.broadcast_arrays(start, end, timeline.group.pp_rank, style, name)
+    return Slices(*columns).take(end - start > 1e-9 * timeline.run.outcome.end)
 
 
 def _joined(parts: Iterable[Slices]) -> Slices:
@@ -157,10 +156,10 @@ def _joined(parts: Iterable[Slices]) -> Slices:
 
 
 def _path(run: Run, path: CriticalPath) -> Slices:
-    """One slice for each stay at a position."""
-    places = run.plan.setting.places
+    """One slice for each stay on a pipeline rank."""
+    groups = run.world.groups
     tasks: list[Task] = [task for task in path.tasks if task.end > task.start]
-    rows = np.array([places[cohort_of(task)].position for task in tasks])
+    rows = np.array([groups[group_of(task)].pp_rank for task in tasks])
     firsts = np.flatnonzero(np.diff(rows, prepend=-1))
     start = np.array([tasks[first].start for first in firsts])
     unused = np.zeros_like(firsts)
@@ -207,7 +206,7 @@ def _axes(rows: int, step: float, unit: str, drawn: Slices) -> Spec:
         nowhere | {"name": "critical path", "mode": "lines", "line": {"color": "black", "width": 2}}
     )
     x = axis(f"Time ({unit})", range=[0, step], autorangeoptions={"minallowed": 0, "maxallowed": step})
-    y = label_axis("Position", list(map(str, range(rows))), range=[rows - 0.5, -0.5], fixedrange=True)
+    y = label_axis("Pipeline rank", list(map(str, range(rows))), range=[rows - 0.5, -0.5], fixedrange=True)
     roomy = min(64 * rows, 320)  # for a short pipeline; a long one has 28 pixels a row
     lanes_height = min(max(110, roomy, 28 * rows), 1200)
     return chart(

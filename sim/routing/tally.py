@@ -1,4 +1,4 @@
-"""Totals over all the expert loads of a step."""
+"""Totals of expert loads over a step's layers and micro-batches, and over the cluster."""
 
 from dataclasses import dataclass, field
 
@@ -7,52 +7,59 @@ import numpy as np
 from sim.routing.loads import LayerLoad
 from sim.spec.arrays import Floats
 
-SAMPLED_ROWS = 4096  # for each layer
+SAMPLED_SLOTS = 4096  # for each layer
 
 
 @dataclass
 class Tally:
-    """Running totals of expert loads, over the cluster's expert groups, layers and micro-batches."""
+    """Totals of one quantity, such as the rows that experts run, padding included."""
 
-    assignments: float = 0.0
-    kept: float = 0.0
-    rows: float = 0.0  # run, padding included
-    busy_experts: float = 0.0  # with any rows
-    experts: float = 0.0
-    most_rows: float = 0.0
-    skew_sum: float = 0.0
-    batches: float = 0.0
-    samples: dict[int, Floats] = field(default_factory=dict)  # rows an expert, by layer
+    amount: float = 0.0
+    slots: float = 0.0
+    used_slots: float = 0.0  # with any amount
+    most: float = 0.0  # in one slot
+    samples: dict[int, Floats] = field(default_factory=dict)  # of single slots' amounts, by layer
 
-    def add(self, layer: int, load: LayerLoad, batches: float) -> None:
-        """Count a layer's load, which stands for `batches` micro-batches over all expert groups."""
-        offered, rows = load.offered, load.rows
-        assignments = float(offered[0].sum())
-        self.assignments += batches * assignments
-        self.kept += batches * assignments * load.kept
-        self.rows += batches * float(rows.sum()) / len(rows)
-        self.experts += batches * rows.shape[1]
-        self.busy_experts += batches * (
-            rows.shape[1] if rows.min() >= 1 else np.minimum(rows, 1).sum() / len(rows)
-        )
-        self.most_rows = max(self.most_rows, float(rows.max()))
-        self.skew_sum += batches * float(offered.max(axis=1).mean()) * offered.shape[1] / assignments
-        self.batches += batches
+    def add(self, layer: int, amounts: Floats, runs: float) -> None:
+        """Count amounts [micro-batch, slot] that stand for `runs` micro-batches."""
+        batches, slots = amounts.shape
+        self.amount += runs * float(amounts.sum()) / batches
+        self.slots += runs * slots
+        self.used_slots += runs * (slots if amounts.min() >= 1 else np.minimum(amounts, 1).sum() / batches)
+        self.most = max(self.most, float(amounts.max()))
         if layer not in self.samples:
-            self.samples[layer] = rows[:: max(1, rows.size // SAMPLED_ROWS)].flatten()
+            self.samples[layer] = amounts[:: max(1, amounts.size // SAMPLED_SLOTS)].flatten()
 
     @property
     def sample(self) -> Floats:
-        """A flat sample of the rows that an expert runs, from every layer."""
-        return np.concatenate(list(self.samples.values()))
+        """The sampled amounts of all layers, in rising order."""
+        return np.sort(np.concatenate(list(self.samples.values())))
 
-    def summary(self) -> dict[str, float]:
-        """The figures of `result.routing`: skew, drops, padding and rows for each expert."""
+
+@dataclass
+class RoutingTally:
+    """Totals of what the routers chose, before any capacity limit."""
+
+    assignments: float = 0.0
+    kept: float = 0.0
+    skew_sum: float = 0.0
+    runs: float = 0.0
+
+    def add(self, load: LayerLoad, runs: float) -> None:
+        """Count a load that stands for `runs` micro-batches."""
+        assignments = float(load.offered[0].sum())
+        self.assignments += runs * assignments
+        self.kept += runs * assignments * load.kept
+        self.skew_sum += runs * float(load.offered.max(axis=1).mean()) * load.offered.shape[1] / assignments
+        self.runs += runs
+
+    def summary(self, rows: Tally) -> dict[str, float]:
+        """A result's `routing`, given the tally of the rows that were run."""
         return {
-            "max_over_mean": self.skew_sum / self.batches,
+            "max_over_mean": self.skew_sum / self.runs,
             "dropped_share": max(0.0, 1 - self.kept / self.assignments),
-            "padding_factor": self.rows / self.assignments,
-            "rows_per_expert_mean": self.rows / self.experts,
-            "rows_per_expert_p99": float(np.sort(sample := self.sample)[int(0.99 * (len(sample) - 1))]),
-            "rows_per_expert_max": self.most_rows,
+            "padding_factor": rows.amount / self.assignments,
+            "rows_per_expert_mean": rows.amount / rows.slots,
+            "rows_per_expert_p99": float((sample := rows.sample)[int(0.99 * (len(sample) - 1))]),
+            "rows_per_expert_max": rows.most,
         }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from sim.orders.schedules import SCHEDULES
+from sim.pipeline.schedules import SCHEDULES
 from sim.spec import limits
 from sim.spec.section import AnyCase, Section
 from sim.spec.units import Count, CountOrZero, parse_count
@@ -19,6 +19,8 @@ Degree = Annotated[Count, Field(le=limits.DEVICES)]
 
 
 class Layout(Section):
+    """The degrees of parallelism, the ZeRO stage and the pipeline schedule."""
+
     tp: Degree = 1
     pp: Annotated[Count, Field(le=limits.LAYERS)] = 1
     vpp: Annotated[Count, Field(le=limits.LAYERS)] = 1
@@ -37,6 +39,7 @@ class Layout(Section):
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """The keys, with `sequence_parallel` and `schedule` filled in."""
         with suppress(ValueError):  # the fields report these themselves
             if parse_count(data.get("tp", 1)) > 1:
                 data.setdefault("sequence_parallel", True)
@@ -63,6 +66,7 @@ class Layout(Section):
 
     @property
     def stages(self) -> int:
+        """The number of stages that the model is split into."""
         return self.pp * (self.fixed_chunks or self.vpp)
 
     @property

@@ -1,7 +1,7 @@
 """The shape of a transformer."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -13,6 +13,8 @@ Width = Annotated[Count, Field(le=limits.WIDTH)]
 
 
 class Mla(Section):
+    """The ranks and head widths of multi-head latent attention."""
+
     q_lora_rank: Width | None = None
     kv_lora_rank: Width
     qk_nope_head_dim: Width
@@ -21,6 +23,8 @@ class Mla(Section):
 
 
 class Moe(Section):
+    """The experts and the router of the MoE layers."""
+
     experts: Annotated[Count, Field(le=limits.EXPERTS)]
     top_k: Count
     expert_hidden: Width
@@ -32,13 +36,25 @@ class Moe(Section):
 
 
 class Window(Section):
+    """Attention over the last `size` tokens, and the layers that keep full attention."""
+
     size: Count
     full_every: Count | None = Field(None, description="Every Nth layer, from 1, has full attention")
     full_at: tuple[CountOrZero, ...] = Field((), description="Further layers, from 0, with full attention")
     chunked: bool = Field(False, description="Attend within fixed chunks instead of a sliding window")
 
 
+class LayerSpec(NamedTuple):
+    """A kind of layer: the names of its mixer and its FFN, and any attention window."""
+
+    mixer: str
+    ffn: str
+    window: Window | None
+
+
 class Model(Section):
+    """The shape of a decoder-only transformer."""
+
     name: str | None = None
     layers: Annotated[Count, Field(le=limits.LAYERS)]
     hidden: Width
@@ -64,18 +80,25 @@ class Model(Section):
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """The keys, with `kv_heads` and `head_dim` filled in."""
         with suppress(KeyError, ValueError, ZeroDivisionError):  # the fields report these themselves
             heads = parse_count(data["heads"])
             if heads > 0:
                 return {"kv_heads": heads, "head_dim": max(1, parse_count(data["hidden"]) // heads)} | data
         return data
 
+    def layer_spec(self, layer: int) -> LayerSpec:
+        """The kind of a layer, counted from 0. An MTP layer, numbered after the last, is built like it."""
+        window = self.window if self.is_windowed(layer) else None
+        return LayerSpec("mla" if self.mla else "attention", "moe" if self.is_moe(layer) else "mlp", window)
+
     def is_moe(self, layer: int) -> bool:
-        """An MTP layer, numbered after the last layer, is built like it."""
+        """Whether this layer has experts."""
         layer = min(layer, self.layers - 1)
         return self.moe is not None and layer >= self.moe.dense_layers and layer not in self.moe.dense_at
 
     def is_windowed(self, layer: int) -> bool:
+        """Whether this layer attends only within the window."""
         layer, window = min(layer, self.layers - 1), self.window
         if window is None or layer in window.full_at:
             return False
@@ -83,11 +106,11 @@ class Model(Section):
 
     @property
     def moe_layers(self) -> list[int]:
-        """Without MTP layers."""
+        """The numbers of the layers with experts, without MTP layers."""
         moe = self.moe
         return sorted(set(range(moe.dense_layers, self.layers)).difference(moe.dense_at)) if moe else []
 
     @property
     def rotary(self) -> bool:
-        """Models with dropout or a position table are of the GPT-2 kind."""
+        """Whether it has rotary embeddings: not with dropout or a position table, as in GPT-2."""
         return not (self.dropout or self.position_embeddings)

@@ -30,6 +30,8 @@ class Inputs:
 
 
 class Scenario(Section):
+    """A training job: a model, a cluster, a layout, and the software that runs it."""
+
     name: str = "unnamed"
     seed: CountOrZero = 0
     model: Model
@@ -42,52 +44,59 @@ class Scenario(Section):
 
     @property
     def inputs(self) -> Inputs:
+        """The document and the files' contents that it was made from."""
         return self._inputs
 
     def with_inputs(self, inputs: Inputs) -> "Scenario":
+        """A copy that carries these inputs."""
         scenario = self.model_copy()
         scenario._inputs = inputs
         return scenario
 
     def to_dict(self) -> dict[str, Any]:
-        """Fully resolved, with units; it loads again as it is."""
+        """Every key, resolved and with units; it loads again as it is."""
         return self.model_dump(mode="json", exclude_none=True)
 
     @property
     def dp(self) -> int:
+        """The data-parallel degree of the dense layers."""
         return self.cluster.devices // (self.layout.tp * self.layout.cp * self.layout.pp)
 
     @property
     def expert_dp(self) -> int:
+        """The data-parallel degree of the experts."""
         return self.cluster.devices // (self.layout.etp * self.layout.ep * self.layout.pp)
 
     @property
     def micro_batches(self) -> int:
+        """The micro-batches that each data-parallel rank runs in a step."""
         return self.training.global_batch // (self.training.micro_batch * self.dp)
 
     @property
     def tokens_per_step(self) -> int:
+        """The tokens in the global batch."""
         return self.training.global_batch * self.training.seq_len
 
     @property
     def local_tokens(self) -> int:
-        """Of one micro-batch, on one rank between two blocks; a router sees these."""
+        """The tokens of a micro-batch that one rank holds between two layers, and that its router sees."""
         shards = self.layout.cp * self.layout.sequence_shards
         return self.training.micro_batch * self.training.seq_len // shards
 
     @property
     def local_rows(self) -> int:
-        """That one rank's experts receive for a micro-batch, if loads are even."""
+        """The rows that one rank's experts receive for a micro-batch, if loads are even."""
         return self.local_tokens * self.layout.etp * (self.model.moe.top_k if self.model.moe else 0)
 
     @property
     def local_experts(self) -> int:
+        """The experts of a layer on one rank, redundant ones included."""
         experts = self.model.moe.experts if self.model.moe else 0
         return (experts + self.routing.redundant_experts) // self.layout.ep
 
     @property
     def stage_layers(self) -> tuple[int, ...]:
-        """By default as even as can be; the ends, which hold embedding and head, are lightest."""
+        """The layers in each stage: by default as even as can be, with the two ends lightest."""
         if self.layout.stage_layers is not None:
             return self.layout.stage_layers
         stages = self.layout.stages
@@ -96,9 +105,15 @@ class Scenario(Section):
         return tuple(each + (stage in heavier) for stage in range(stages))
 
     @property
-    def overlaps_exchanges(self) -> bool:
-        """Whether there are expert exchanges, and they may run behind another micro-batch."""
+    def overlaps_dispatch(self) -> bool:
+        """Whether there is a dispatch and combine, and they may overlap another micro-batch's compute."""
         return self.overlaps("ep") and self.layout.ep > 1
 
+    @property
+    def overlaps_shared_experts(self) -> bool:
+        """Whether shared experts run during their own layer's dispatch and combine."""
+        return self.overlaps("shared_expert") and not self.overlaps("ep")
+
     def overlaps(self, kind: str) -> bool:
+        """Whether `software.overlap` lists this kind."""
         return kind in self.software.overlap

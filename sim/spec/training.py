@@ -6,15 +6,17 @@ from pydantic import Field, field_validator
 
 from sim.spec import limits
 from sim.spec.errors import suggestion
+from sim.spec.number_formats import FORMATS, NumberFormat
 from sim.spec.section import AnyCase, Section
 from sim.spec.units import Count
 
-DTYPE_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
 Recomputable = Literal["core_attn", "layernorm", "moe_act", "mla_up_proj", "mlp", "moe", "shared_experts"]
 _MODES = ("none", "selective", "full")
 
 
 class Training(Section):
+    """The batch, the number formats, the optimizer and recomputation."""
+
     seq_len: Annotated[Count, Field(le=limits.SEQUENCE_TOKENS)]
     global_batch: Count = Field(description="In sequences")
     micro_batch: Annotated[Count, Field(le=2**20)] = 1
@@ -40,25 +42,38 @@ class Training(Section):
 
     @property
     def recomputed_modules(self) -> tuple[str, ...]:
+        """The modules that run again in the backward pass; none under `full`, which redoes whole layers."""
         if isinstance(self.recompute, tuple):
             return self.recompute
         return ("core_attn",) if self.recompute == "selective" else ()
 
     @property
+    def gemm_format(self) -> NumberFormat:
+        """The format of the layers' GEMM operands."""
+        return FORMATS[self.precision]
+
+    @property
+    def activation_format(self) -> NumberFormat:
+        """The format of weights, and of activations between two GEMMs."""
+        return self.gemm_format.quantized_from or self.gemm_format
+
+    @property
     def activation_dtype(self) -> str:
-        """FP8 runs keep 16 bits between their matrix products."""
-        return "bf16" if self.precision == "fp8" else self.precision
+        """The name of `activation_format`."""
+        return self.activation_format.name
 
     @property
-    def element_bytes(self) -> int:
-        return DTYPE_BYTES[self.activation_dtype]
+    def element_bytes(self) -> float:
+        """Bytes in an element of a weight or an activation."""
+        return self.activation_format.bytes
 
     @property
-    def gradient_bytes(self) -> int:
-        return DTYPE_BYTES[self.grad_dtype]
+    def gradient_bytes(self) -> float:
+        """Bytes in an element of the step's gradients."""
+        return FORMATS[self.grad_dtype].bytes
 
     @property
-    def optimizer_bytes(self) -> int:
-        """For each parameter. Weights in fp32 need no master copy."""
+    def optimizer_bytes(self) -> float:
+        """Bytes of optimizer state for each parameter, the master copy included."""
         moments = {"adamw": 8, "adamw-bf16": 4, "adamw-8bit": 2, "sgd-momentum": 4}[self.optimizer]
-        return moments + (0 if self.precision == "fp32" else 4)
+        return moments + self.gemm_format.master_bytes

@@ -12,7 +12,7 @@ from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
 from sim.study.grid import Progress, Settings, Vary, silent
 from sim.study.rows import Row, frame
-from sim.study.search.finding import find_layouts
+from sim.study.search.layouts import find_layouts
 from sim.study.workers import Workers
 
 if TYPE_CHECKING:

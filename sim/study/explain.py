@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
+from sim.analysis.bottlenecks import Bottleneck, bottlenecks
 from sim.analysis.critical_path import critical_path
-from sim.analysis.holdups import Holdup, holdups
 from sim.analysis.result import Result
 from sim.loading import load
 from sim.simulation import simulate
@@ -34,7 +34,7 @@ class Explanation:
 
     result: Result
     critical_path_s: dict[str, float]
-    holdups: dict[str, Holdup]
+    holdups: dict[str, Bottleneck]
     levers: list[Tried]  # the fastest first
     refused: dict[str, str]  # for each lever that cannot run, why
 
@@ -67,4 +67,4 @@ def explain(scenario: Scenario, jobs: int | None = None, progress: Progress = si
             )
     path = critical_path(result.details.run)
     tried.sort(key=lambda each: each.step_time_s)
-    return Explanation(result, path.seconds, holdups(result, path), tried, refused)
+    return Explanation(result, path.seconds, bottlenecks(result, path), tried, refused)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sim.loading import load
+from sim.model.dispatcher import deduplicates
 from sim.routing.replay import Replay
 from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document
@@ -16,7 +17,6 @@ from sim.spec.scenario import Scenario
 from sim.study.grid import Progress, silent
 from sim.study.skew import moe_of, skew_by_layer
 from sim.study.workers import Workers
-from sim.workload.experts import deduplicates
 
 AS_IT_IS, BOUND = "as it is", "perfectly balanced"
 CAPACITY_FACTORS = (1.0, 1.25)

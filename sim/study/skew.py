@@ -5,6 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from sim.model.builder import Builder
+from sim.model.mlp import mlp
+from sim.model.moe import expert_rows
+from sim.model.operator import kernels_of
 from sim.routing.loads import LayerLoad, Loads
 from sim.routing.replay import replayed_steps
 from sim.spec.arrays import Floats
@@ -12,9 +16,6 @@ from sim.spec.errors import ScenarioError
 from sim.spec.model import Moe
 from sim.spec.scenario import Scenario
 from sim.spec.trace import Trace
-from sim.workload.experts import mixture
-from sim.workload.operator import kernels_of
-from sim.workload.primitives import Primitives
 
 
 def moe_of(scenario: Scenario) -> Moe:
@@ -38,11 +39,12 @@ def skew_by_layer(scenario: Scenario) -> list[dict[str, Any]]:
 
 def ridge_rows(scenario: Scenario) -> float:
     """The rows below which an expert's forward GEMMs are memory-bound; infinite if they always are."""
-    operators, device = mixture(Primitives(scenario), moe_of(scenario)), scenario.cluster.device
-    kernels = [kernel for each in operators for kernel in kernels_of(each.forward) if kernel.per_expert]
+    routed, device = Builder(scenario, expert_rows(scenario)), scenario.cluster.device
+    operators = mlp(routed, "experts", 1, moe_of(scenario).expert_hidden)
+    kernels = [kernel for each in operators for kernel in kernels_of(each.forward)]
     # Each row's arithmetic leaves time to move this many bytes beyond its own, and the weights need it.
     spare = sum(
-        kernel.flops / device.peak(kernel.shape.dtype) * device.memory_bandwidth - kernel.bytes
+        kernel.flops / device.peak(kernel.shape.format.peak) * device.memory_bandwidth - kernel.bytes
         for kernel in kernels
         if kernel.shape
     )

@@ -17,17 +17,21 @@ _LANES = 1000  # thread numbers kept for each stream
 
 
 class Placement(NamedTuple):
+    """Where a timeline's rows are drawn, [row]: their start and end in whole ticks, and their thread."""
+
     start: Ints
     end: Ints
     thread: Ints
 
 
 def nanoseconds(seconds: ArrayLike) -> Ints:
+    """Seconds as whole nanoseconds."""
     whole: Ints = np.rint(np.asarray(seconds) * 1e9).astype(np.int64)
     return whole
 
 
 def placement(timeline: pd.DataFrame, tick: int) -> Placement:
+    """Place the rows on threads on which none overlap. A tick is this many nanoseconds."""
     start, end = (nanoseconds(timeline[column] / tick) for column in ("start_s", "end_s"))
     threads = np.zeros(len(timeline), np.int64)
     for number, stream in enumerate(_STREAMS, 1):
@@ -51,6 +55,7 @@ def _lanes(start: Ints, end: Ints) -> Ints:
 
 
 def thread_name(thread: int) -> str:
+    """A thread's name: its stream, and a number from its second lane on."""
     number, lane = divmod(thread, _LANES)
     stream = _STREAMS[number - 1]
     return f"{stream} {lane + 1}" if lane else stream

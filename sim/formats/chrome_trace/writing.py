@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 import orjson
 
-from sim.analysis.critical_path import CriticalPath, critical_path, main_places, pacing_rank
+from sim.analysis.critical_path import CriticalPath, critical_path, main_groups, slowest_rank
 from sim.analysis.result import Result
-from sim.analysis.spans import Run
+from sim.analysis.run import Run
 from sim.analysis.timeline import check_ranks, locate, timelines
 from sim.formats.chrome_trace import hta, perfetto
 from sim.formats.chrome_trace.slices import Event
@@ -24,15 +24,15 @@ _EVENTS_AT_ONCE = 200  # so few that they are freed before Python's collector lo
 
 
 def _default_ranks(run: Run, path: CriticalPath) -> list[int]:
-    """One at each position, and one of each other cohort that the critical path goes through."""
-    places = main_places(run, path)
-    others = sorted(set(path.by_cohort) - {place.index for place in places}, key=lambda c: -path.by_cohort[c])
-    places += [run.plan.setting.places[cohort] for cohort in others[:MOST_EXTRA_RANKS]]
-    return sorted(pacing_rank(run, place) for place in places)
+    """One at each pipeline rank, and one of each other rank group that the critical path goes through."""
+    groups = main_groups(run, path)
+    others = sorted(set(path.by_group) - {group.index for group in groups}, key=lambda c: -path.by_group[c])
+    groups += [run.world.groups[index] for index in others[:MOST_EXTRA_RANKS]]
+    return sorted(slowest_rank(run, group) for group in groups)
 
 
 def write_chrome_trace(file: str | Path, result: Result, ranks: Iterable[int] | None = None) -> None:
-    """A name that ends in .gz is compressed."""
+    """Write a Chrome trace of these ranks for Perfetto. A name that ends in .gz is compressed."""
     run = result.details.run
     path = critical_path(run)
     shown = _checked(run, _default_ranks(run, path) if ranks is None else ranks)
@@ -44,7 +44,7 @@ def write_chrome_trace(file: str | Path, result: Result, ranks: Iterable[int] | 
 
 
 def write_hta_traces(folder: str | Path, result: Result, ranks: Iterable[int] | None = None) -> list[Path]:
-    """Returns the files, `rank-N.json`."""
+    """Write a file `rank-N.json` for each rank, for HolisticTraceAnalysis, and return their paths."""
     run = result.details.run
     shown = _checked(run, _default_ranks(run, critical_path(run)) if ranks is None else ranks)
     Path(folder).mkdir(exist_ok=True)
@@ -58,9 +58,9 @@ def _checked(run: Run, ranks: Iterable[int]) -> list[int]:
     shown, operators = sorted(set(map(int, ranks))), 0
     check_ranks(run.scenario, shown)
     for count, rank in enumerate(shown):
-        score = run.plan.costing.scores[locate(run, rank)[0].index]
-        for passage, _ in map(score.version_of, score.agenda.numbers):
-            operators += sum(len(part.beat.kernels) for piece in passage.template.pieces for part in piece)
+        table = run.costs.tables[locate(run, rank)[0].index]
+        for action, uses in zip(table.actions, table.schedule.micro_batches.values(), strict=True):
+            operators += len(uses) * sum(len(part.segment.kernels) for op in action.ops.ops for part in op)
         if operators > MOST_OPERATORS:
             way_out = (
                 f"name at most {count} with --ranks" if count else "trace a smaller training.global_batch"

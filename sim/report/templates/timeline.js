@@ -23,7 +23,7 @@ function duration(seconds) {
 
 async function drawTimeline(element, spec, config) {
   const [canvas, axes, tip] = element.children;
-  const [passes, ops, transfers, path] = ["passes", "pieces", "transfers", "path"].map((name) => unpack(spec[name]));
+  const [passes, ops, transfers, path] = ["passes", "ops", "transfers", "path"].map((name) => unpack(spec[name]));
   const { margin, height } = spec.chart.layout;
   const tall = height - margin.t - margin.b;
   const pen = canvas.getContext("2d");

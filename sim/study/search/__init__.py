@@ -1,9 +1,8 @@
-"""The search for layouts. Start at `finding`.
+"""The search for layouts, by branch and bound. Start at `layouts`.
 
-A layout is a *kit* (what decides one layer's cost) on a *chain* (how layers are strung along the pipeline),
-at a ZeRO stage; `space` lists them. A model's *items* are its embedding, each layer, and all that follows.
+A layout is a layer config (what decides one layer's cost), a pipeline config and a ZeRO stage; `space` lists
+them. A model's *items* are its embedding, each layer, and all that follows the last layer.
 
-`screen` puts a first floor under every layout, a *rack* of kits at a time, from what `meter` measures.
-`queue` gives the most promising *lead* ever closer floors (`path`, `replica`),
-and `board` simulates those that are left.
+`screen` puts a first lower bound under every layout, in arrays. `branch_and_bound` gives the most promising
+node ever closer `bounds`, and `top_k` simulates the layouts that are left.
 """

@@ -1,24 +1,26 @@
-"""The engine's costing, put to work on one cohort and with no clock."""
+"""The cost model of one rank group, with no pipeline and no clock."""
 
 import math
+from collections.abc import Iterator
 from functools import cache
 
+from sim.cost.kernels import KernelCosts, SegmentCost
+from sim.cost.model import CostModel, GroupAmounts
+from sim.cost.symmetry import every_replica
+from sim.cost.world import World
 from sim.hardware.route import Routes
-from sim.schedule import folding
-from sim.schedule.costing import expert_work
-from sim.schedule.exchanges import sized
-from sim.schedule.expert_work import ExpertWork
-from sim.schedule.setting import Setting
+from sim.model.block import Block
+from sim.model.operator import Collective
+from sim.pipeline.pipeline import Pipeline
+from sim.pipeline.segments import Segment
 from sim.spec.arrays import Floats
 from sim.spec.layout import MEGATRON_ORDER
 from sim.spec.routing import Routing
 from sim.spec.scenario import Inputs, Scenario
-from sim.workload.block import Block
-from sim.workload.operator import Collective
 
 
 class Probe:
-    """One cohort that holds the scenario's whole model, with even loads, at the start of the network."""
+    """One rank group that holds the whole model, with `even` loads, at the start of the network."""
 
     def __init__(self, scenario: Scenario, routes: Routes) -> None:
         layout, training, routing = scenario.layout, scenario.training, scenario.routing
@@ -31,17 +33,22 @@ class Probe:
             "training": training.model_copy(update={"global_batch": sequences}),
             "routing": routing if routing.load == "balanced" and not routing.pad else Routing(**kept),
         }
-        self.scenario = scenario.model_copy(update=changes).with_inputs(Inputs())
-        self._setting = setting = Setting(self.scenario, folding.unfolded, routes)
-        self.even, self.beats = expert_work(setting, setting.places[0]), setting.workshop.beats.of
-        self.fixed_wire = cache(lambda *key: float(self.wire(Collective("", "tp", *key))[0]))
+        self.scenario = scenario = scenario.model_copy(update=changes).with_inputs(Inputs())
+        self._model = CostModel(
+            Pipeline(scenario), World(scenario, every_replica, routes), KernelCosts(scenario)
+        )
+        self._group = self._model.world.groups[0]
+        self.even = self._model.amounts(self._group)
+        blocks, tail = self._model.pipeline.blocks[0], scenario.model.layers + 1
+        self.items: list[tuple[Block, ...]] = [*zip(blocks[:tail]), blocks[tail:]]
+        self.fixed_time = cache(lambda *key: float(self.transfer_time(Collective("", "tp", *key), {})[0]))
 
-    def wire(self, collective: Collective, experts: ExpertWork | None = None, layer: int = 0) -> Floats:
-        """[micro-batch or 1]: its seconds alone."""
-        place = self._setting.places[0]
-        return sized(self._setting, place, collective, experts, layer if collective.per_row else None).seconds
+    def segments(self, block: Block) -> Iterator[tuple[int, Segment, SegmentCost]]:
+        """The block's segments and their costs, after 0 for the forward pass or 1 for the backward."""
+        for index, kind in enumerate("FB"):
+            for segment in self._model.pipeline.layers.segments(block, kind):
+                yield index, segment, self._model.kernels.of(segment)
 
-    def items(self) -> list[tuple[Block, ...]]:
-        """The embedding, each layer, and all that follows the last layer."""
-        blocks, tail = self._setting.blocks(0), self.scenario.model.layers + 1
-        return [*zip(blocks[:tail]), blocks[tail:]]
+    def transfer_time(self, collective: Collective, amounts: GroupAmounts, layer: int = 0) -> Floats:
+        """[micro-batch or 1]: the collective's seconds alone."""
+        return self._model.collective(collective, self._group, amounts, layer).seconds

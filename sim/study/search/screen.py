@@ -1,81 +1,79 @@
-"""Every valid layout of some spaces, in the order of its first floors."""
+"""Every valid layout of some spaces, in the order of its first lower bounds."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from sim.analysis.memory import room
+from sim.analysis.memory import fits
 from sim.spec.arrays import Floats
-from sim.study.search.kits import Kits
-from sim.study.search.leads import ROUNDING, Candidate, Lead
-from sim.study.search.memory_floor import memory_floor
-from sim.study.search.rack import Rack, racks_of
+from sim.study.search.batch import Batch, batches_of
+from sim.study.search.columns import Columns
+from sim.study.search.nodes import ROUNDING, Candidate, Node
+from sim.study.search.screen_memory import memory_bound
+from sim.study.search.screen_time import busy_times, time_bound
 from sim.study.search.space import Space
-from sim.study.search.time_floor import time_floor
 
 
-class Screened:
-    """Leads are made only as they are asked for."""
+class Screen:
+    """`considered` counts the layouts, and `own` has each scenario's own. Other nodes are made on demand."""
 
     def __init__(self, spaces: list[Space]) -> None:
         self.considered = 0
-        self.own: list[Lead] = []
-        self._racks: list[Rack] = []
+        self.own: list[Node] = []
+        self._batches: list[Batch] = []
         for space in spaces:
             self._add(space)
 
     def everything(self) -> Iterator[Candidate]:
-        yield from (lead.candidate(0) for lead in self.own)
-        for rack in self._racks:
-            space = rack.columns.space
-            for row in range(len(rack.kits)):
-                yield from (
-                    Candidate(space, rack.kit(row), rack.chain, zero) for zero in space.zeros(rack.chain)
-                )
+        """Every layout, in no useful order."""
+        yield from (node.candidates[0] for node in self.own)
+        for batch in self._batches:
+            for row in range(len(batch.configs)):
+                yield from _candidates(batch, row)
 
-    def fastest_first(self) -> Iterator[tuple[float, Lead]]:
-        """Those that may fit, each with its least time."""
-        keys, floors = [], []
-        for rack in self._racks:
-            memory = memory_floor(rack, np.arange(len(rack.kits))).max(axis=2)
-            fitting = memory * ROUNDING <= room(rack.base)
-            rows = np.flatnonzero(fitting.any(axis=0))
-            time = np.zeros_like(memory)
-            if len(rows):
-                time[:, rows] = time_floor(rack, rows).max(axis=2)
+    def fastest_first(self) -> Iterator[tuple[float, Node]]:
+        """The nodes that may fit, each with its least seconds."""
+        keys, bounds = [], []
+        for batch, memory in zip(self._batches, self._memories(), strict=True):
+            fitting, time = fits(batch.base, memory * ROUNDING), np.zeros_like(memory)
+            if len(rows := np.flatnonzero(fitting.any(axis=0))):
+                time[:, rows] = time_bound(batch, rows, busy_times(batch, rows)).max(axis=2)
             keys.append(np.where(fitting, time, np.inf).min(axis=0))
-            floors.append((time, memory))
-        return self._in_order(keys, floors)
+            bounds.append((time, memory))
+        return self._in_order(keys, bounds)
 
-    def smallest_first(self) -> Iterator[tuple[float, Lead]]:
-        memories = [memory_floor(rack, np.arange(len(rack.kits))).max(axis=2) for rack in self._racks]
+    def smallest_first(self) -> Iterator[tuple[float, Node]]:
+        """All nodes, each with its least allocated bytes."""
+        memories = self._memories()
         return self._in_order(
             [each.min(axis=0) for each in memories], [(0 * each, each) for each in memories]
         )
 
+    def _memories(self) -> list[Floats]:
+        return [memory_bound(batch, np.arange(len(batch.configs))).max(axis=2) for batch in self._batches]
+
     def _in_order(
-        self, keys: list[Floats], floors: list[tuple[Floats, Floats]]
-    ) -> Iterator[tuple[float, Lead]]:
+        self, keys: list[Floats], bounds: list[tuple[Floats, Floats]]
+    ) -> Iterator[tuple[float, Node]]:
         joined, firsts = np.concatenate([[], *keys]), np.cumsum([0, *map(len, keys)])
         for index in np.argsort(joined, kind="stable")[: np.isfinite(joined).sum()]:
             number = int(np.searchsorted(firsts, index, side="right")) - 1
-            rack, row, (time, memory) = self._racks[number], int(index - firsts[number]), floors[number]
-            space = rack.columns.space
-            zeros = space.zeros(rack.chain)
-            yield (
-                joined[index],
-                Lead(space, rack.kit(row), rack.chain, zeros, time[:, row], memory[:, row], (rack, row)),
-            )
+            batch, row, (time, memory) = self._batches[number], int(index - firsts[number]), bounds[number]
+            yield joined[index], Node(_candidates(batch, row), time[:, row], memory[:, row], (batch, row))
 
     def _add(self, space: Space) -> None:
-        columns, own, known = Kits(space), space.own(), False
-        for chain, kits in space.valid():
-            self.considered += len(kits) * len(space.zeros(chain))
-            self._racks += racks_of(columns, chain, np.array(kits))
+        columns, own, known = Columns(space), space.own(), False
+        for pipeline, configs in space.valid():
+            self.considered += len(configs) * len(space.zeros(pipeline))
+            self._batches += batches_of(columns, pipeline, np.array(configs))
             if own:
-                kit, plain, zero = space.identity(*own)
-                if plain == chain and zero in space.zeros(chain) and kit in map(space.kits.__getitem__, kits):
-                    known = True
+                layers, plain, zero = space.identity(*own)
+                if plain == pipeline and zero in space.zeros(pipeline):
+                    known = known or layers in map(space.layer_configs.__getitem__, configs)
         if own:
             self.considered += not known
-            self.own.append(Lead(space, own[0], own[1], [own[2]], np.zeros(1), np.zeros(1)))
+            self.own.append(Node([Candidate(space, *own)], np.zeros(1), np.zeros(1)))
+
+
+def _candidates(batch: Batch, row: int) -> list[Candidate]:
+    return [Candidate(batch.columns.space, batch.config(row), batch.pipeline, zero) for zero in batch.zeros]

@@ -9,7 +9,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from sim.loading import Source, load, resolve
-from sim.orders.schedules import SCHEDULES
+from sim.pipeline.schedules import SCHEDULES
 from sim.spec import rules
 from sim.spec.cluster import Cluster
 from sim.spec.errors import ScenarioError
@@ -24,7 +24,7 @@ USUAL_SCHEDULES = ["1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe", "dualpipe
 WIDEST_TP, FEWEST_CP_TOKENS, FEWEST_EXPERT_COLUMNS, MOST_BATCH_TOKENS = 16, 2048, 1024, 32_768
 
 
-class Kit(NamedTuple):
+class LayerConfig(NamedTuple):
     """All that decides what one layer costs."""
 
     tp: int = 1
@@ -36,8 +36,8 @@ class Kit(NamedTuple):
     recompute: str | tuple[str, ...] = "none"
 
 
-class Chain(NamedTuple):
-    """How the layers are strung along the pipeline."""
+class PipelineConfig(NamedTuple):
+    """How the layers are split into stages, and scheduled."""
 
     pp: int = 1
     vpp: int = 1
@@ -48,13 +48,13 @@ class Chain(NamedTuple):
 _TRAINING = ("micro_batch", "recompute")
 AXES = {
     axis: f"{'training' if axis in _TRAINING else 'layout'}.{axis}"
-    for axis in (*Kit._fields, *Chain._fields, "zero")
+    for axis in (*LayerConfig._fields, *PipelineConfig._fields, "zero")
 }
 _NO_LAYOUT = dict.fromkeys((*AXES.values(), "layout.schedule_file", "layout.partition_activations"))
 
 
 class Space:
-    """For one choice of the keys outside the layout. The scenario's own layout need not be valid."""
+    """The layouts for one choice of the other keys. The scenario's own layout need not be valid."""
 
     def __init__(self, source: Source, fixed: Settings, choices: Choices) -> None:
         self.fixed = fixed
@@ -74,33 +74,36 @@ class Space:
             raise ScenarioError(
                 f"{count:,} combinations are past the limit of {MOST_COMBINATIONS:,}; vary less"
             )
-        self.kits = [Kit(*values) for values in product(*(self.choices[axis] for axis in Kit._fields))]
+        self.layer_configs = [
+            LayerConfig(*values) for values in product(*(self.choices[axis] for axis in LayerConfig._fields))
+        ]
         self.first_fault: str | None = None
         self._batch_suits, self._grids_suit = cache(self._check_batch), cache(self._check_grids)
 
     @property
     def splits_are_given(self) -> bool:
+        """Whether the user varies `stage_layers`, so that the search makes no split of its own."""
         return "stage_layers" in self._given
 
-    def zeros(self, chain: Chain) -> list[int]:
-        """ZeRO-2 and 3 communicate in every micro-batch, and a pipeline needs many of those."""
-        return self.choices["zero"] if chain.pp == 1 or "zero" in self._given else [0, 1]
+    def zeros(self, pipeline: PipelineConfig) -> list[int]:
+        """The ZeRO stages to try. 2 and 3 communicate in every micro-batch, and a pipeline needs many."""
+        return self.choices["zero"] if pipeline.pp == 1 or "zero" in self._given else [0, 1]
 
-    def valid(self) -> Iterator[tuple[Chain, list[int]]]:
-        """Each chain, with the numbers of the kits that the rules allow on it."""
-        halves = [(Kit(k.tp, k.cp, 1, 1, *k[4:6]), Kit(*k[:5])) for k in self.kits]
-        for chain in self._chains():
+    def valid(self) -> Iterator[tuple[PipelineConfig, list[int]]]:
+        """Each pipeline config, with the numbers of the layer configs that the rules allow on it."""
+        halves = [(LayerConfig(k.tp, k.cp, 1, 1, *k[4:6]), LayerConfig(*k[:5])) for k in self.layer_configs]
+        for pipeline in self._pipeline_configs():
             numbers = [
                 number
                 for number, (dense, grids) in enumerate(halves)
-                if self._batch_suits(dense, chain) and self._grids_suit(grids, chain.pp)
+                if self._batch_suits(dense, pipeline) and self._grids_suit(grids, pipeline.pp)
             ]
             if numbers:
-                yield chain, numbers
+                yield pipeline, numbers
 
-    def variant(self, kit: Kit, chain: Chain, **changes: Any) -> Scenario:
-        """Unchecked, and far quicker than loading."""
-        values = self._values(kit, chain) | changes
+    def variant(self, layers: LayerConfig, pipeline: PipelineConfig, **changes: Any) -> Scenario:
+        """The layout as a scenario: unchecked, and far quicker than `load`."""
+        values = self._values(layers, pipeline) | changes
         training = {key: values.pop(key) for key in list(values) if key in Training.model_fields}
         return self.base.model_copy(
             update={
@@ -109,65 +112,73 @@ class Space:
             }
         )
 
-    def settings(self, kit: Kit, chain: Chain, zero: int) -> Settings:
-        """What turns the user's scenario into this layout."""
-        values = self._values(kit, chain) | {"zero": zero}
+    def settings(self, layers: LayerConfig, pipeline: PipelineConfig, zero: int) -> Settings:
+        """The dotted keys that turn the user's scenario into this layout."""
+        values = self._values(layers, pipeline) | {"zero": zero}
         if not self._own[0].partition_activations:
             del values["partition_activations"]
         if self._own[0].schedule_file:
-            values["schedule_file"] = self._own[0].schedule_file if chain.schedule == "custom" else None
+            values["schedule_file"] = self._own[0].schedule_file if pipeline.schedule == "custom" else None
         listed = {axis: list(value) if isinstance(value, tuple) else value for axis, value in values.items()}
         return self.fixed | {AXES.get(axis, f"layout.{axis}"): value for axis, value in listed.items()}
 
     def load(self, settings: Settings) -> Scenario:
+        """The checked scenario with these settings."""
         return load(self.base, {key: value for key, value in settings.items() if key not in self.fixed})
 
-    def own(self) -> tuple[Kit, Chain, int] | None:
+    def own(self) -> tuple[LayerConfig, PipelineConfig, int] | None:
         """The scenario's own layout, if it is valid and among the values given."""
         layout, training = self._own
         values = {axis: getattr(training if axis in _TRAINING else layout, axis) for axis in AXES}
         if all(values[axis] in given for axis, given in self._given.items()):
-            kit, chain = (
-                Kit(*map(values.__getitem__, Kit._fields)),
-                Chain(*map(values.__getitem__, Chain._fields)),
+            layers, pipeline = (
+                LayerConfig(*map(values.__getitem__, LayerConfig._fields)),
+                PipelineConfig(*map(values.__getitem__, PipelineConfig._fields)),
             )
             with suppress(ScenarioError):
-                self.load(self.settings(kit, chain, layout.zero))
-                return kit, chain, layout.zero
+                self.load(self.settings(layers, pipeline, layout.zero))
+                return layers, pipeline, layout.zero
         return None
 
-    def identity(self, kit: Kit, chain: Chain, zero: int) -> tuple[Kit, Chain, int]:
-        """Equal for layouts that differ only in what the search itself settles."""
+    def identity(
+        self, layers: LayerConfig, pipeline: PipelineConfig, zero: int
+    ) -> tuple[LayerConfig, PipelineConfig, int]:
+        """A key that is equal for layouts that differ only in what the search itself settles."""
         if "sequence_parallel" not in self._given:
-            kit = kit._replace(sequence_parallel=None)
-        return kit, chain if self.splits_are_given else chain._replace(stage_layers=None), zero
+            layers = layers._replace(sequence_parallel=None)
+        return layers, pipeline if self.splits_are_given else pipeline._replace(stage_layers=None), zero
 
-    def _values(self, kit: Kit, chain: Chain) -> dict[str, Any]:
-        return (kit._asdict() | chain._asdict()) | {
-            "sequence_parallel": kit.tp > 1 if kit.sequence_parallel is None else kit.sequence_parallel,
-            "partition_activations": self._own[0].partition_activations and kit.recompute == "full",
+    def _values(self, layers: LayerConfig, pipeline: PipelineConfig) -> dict[str, Any]:
+        return (layers._asdict() | pipeline._asdict()) | {
+            "sequence_parallel": layers.tp > 1
+            if layers.sequence_parallel is None
+            else layers.sequence_parallel,
+            "partition_activations": self._own[0].partition_activations and layers.recompute == "full",
         }
 
-    def _chains(self) -> Iterator[Chain]:
-        """Without the second names that some chains have."""
+    def _pipeline_configs(self) -> Iterator[PipelineConfig]:
+        """Without the second names that some configs have."""
         schedules, chunks = self.choices["schedule"], self.choices["vpp"]
-        for chain in (Chain(*values) for values in product(*(self.choices[axis] for axis in Chain._fields))):
-            plain = chain.schedule == "interleaved" and chain.vpp == 1 and "1f1b" in schedules
-            folded = (
-                chain.vpp > 1
-                and chain.schedule in SCHEDULES
-                and SCHEDULES[chain.schedule].chunks == chain.vpp
+        for pipeline in (
+            PipelineConfig(*values)
+            for values in product(*(self.choices[axis] for axis in PipelineConfig._fields))
+        ):
+            plain = pipeline.schedule == "interleaved" and pipeline.vpp == 1 and "1f1b" in schedules
+            implied = (
+                pipeline.vpp > 1
+                and pipeline.schedule in SCHEDULES
+                and SCHEDULES[pipeline.schedule].chunks == pipeline.vpp
             )
-            if chain.pp == 1 and chain.schedule != "1f1b" and "schedule" not in self._given:
+            if pipeline.pp == 1 and pipeline.schedule != "1f1b" and "schedule" not in self._given:
                 continue
-            if not (plain or (folded and (1 in chunks or "schedule" not in self._given))):
-                yield chain
+            if not (plain or (implied and (1 in chunks or "schedule" not in self._given))):
+                yield pipeline
 
-    def _check_batch(self, kit: Kit, chain: Chain) -> bool:
-        return self._passes(self.variant(kit, chain, order=MEGATRON_ORDER))
+    def _check_batch(self, layers: LayerConfig, pipeline: PipelineConfig) -> bool:
+        return self._passes(self.variant(layers, pipeline, order=MEGATRON_ORDER))
 
-    def _check_grids(self, kit: Kit, pp: int) -> bool:
-        return self._passes(self.variant(kit, Chain(pp), global_batch=self.base.cluster.devices))
+    def _check_grids(self, layers: LayerConfig, pp: int) -> bool:
+        return self._passes(self.variant(layers, PipelineConfig(pp), global_batch=self.base.cluster.devices))
 
     def _passes(self, scenario: Scenario) -> bool:
         try:

@@ -1,4 +1,4 @@
-"""Layers dealt out to stages so that every pipeline position has about the same work."""
+"""Layers split into stages so that every pipeline rank has about the same work."""
 
 import numpy as np
 
@@ -8,17 +8,17 @@ ROUNDS = 3
 
 
 def stage_of_items(split: tuple[int, ...]) -> Ints:
-    """The items of a model are its embedding, each layer, and all that follows the last layer."""
+    """[item]: the stage of the embedding, of each layer, and of all that follows the last layer."""
     return np.concatenate([[0], np.repeat(np.arange(len(split)), split), [len(split) - 1]])
 
 
 def balanced_split(costs: Floats, holder: Ints, even: tuple[int, ...]) -> tuple[int, ...]:
-    """`costs` are the items', and `holder` is each stage's position. The even split wins a tie."""
+    """The layers in each stage, from the items' `costs` and each stage's rank. The even split wins a tie."""
 
     def by_stage(values: Floats, split: tuple[int, ...]) -> Floats:
         return np.bincount(stage_of_items(split), values, len(split)).astype(float)
 
-    def strain(split: tuple[int, ...]) -> tuple[float, float]:
+    def heaviest(split: tuple[int, ...]) -> tuple[float, float]:
         stages = by_stage(costs, split) / costs.sum()
         return round(np.bincount(holder, stages).max(), 9), round(stages.max(), 9)
 
@@ -27,11 +27,11 @@ def balanced_split(costs: Floats, holder: Ints, even: tuple[int, ...]) -> tuple[
     splits = [even]
     for _ in range(ROUNDS):  # which stage an unusual layer falls in is known only from the round before
         splits.append(_deal(len(costs) - 2, by_stage(unusual, splits[-1]) / usual, holder))
-    return min(splits, key=strain)
+    return min(splits, key=heaviest)
 
 
 def _deal(layers: int, loads: Floats, holder: Ints) -> tuple[int, ...]:
-    """Each layer goes to the lightest position's lightest stage; of equals, the last keeps least."""
+    """Each layer goes to the lightest rank's lightest stage; of equals, the last keeps least."""
     counts = np.zeros(len(loads), np.int64)
     for _ in range(layers):
         stages = (loads + counts).round(6)

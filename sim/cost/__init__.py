@@ -1,0 +1,1 @@
+"""The cost of a program on a cluster: seconds for each op, micro-batch and rank, as the engine's tasks."""

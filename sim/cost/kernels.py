@@ -1,0 +1,113 @@
+"""What segments of kernels cost the device and the host."""
+
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.cost.kernel_table import KernelTable
+from sim.hardware.kernel import Kernel, Quantity
+from sim.hardware.roofline import fixed_time, kernel_time
+from sim.hardware.spread import host_slowdown, slowest_device
+from sim.model.operator import Collective, is_dispatch
+from sim.pipeline.ops import ActionOps
+from sim.pipeline.segments import Segment
+from sim.spec.arrays import Floats
+from sim.spec.scenario import Scenario
+
+
+class VariableCost(NamedTuple):
+    """The part of a segment's time that follows a quantity."""
+
+    quantity: Quantity
+    table: KernelTable
+    recomputed: bool
+
+
+class SegmentCost(NamedTuple):
+    """A segment's times in seconds, on a device that is not slowed."""
+
+    by_kernel: list[float]  # what follows no quantity
+    fixed: float  # the sum of those
+    recompute: float  # the part of `fixed` that is recomputation
+    variable: list[VariableCost]
+    usual: float  # the whole time, if every quantity is spread evenly
+    launching: float  # the host's time for all its launches
+    host_lead: float  # how far ahead the host must be for the device never to wait
+
+
+class KernelCosts:
+    """Costs each segment and each list of ops once. It depends on nothing along the pipeline."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._device, self._software = slowest_device(scenario.cluster), scenario.software
+        self._host_slowdown = host_slowdown(scenario)
+        self._seconds: dict[tuple[object, ...], float] = {}
+        self._tables = cache(partial(KernelTable, self._device, self._software))
+        self.of, self.of_ops = cache(self._of_segment), cache(self._of_ops)
+
+    def table(self, *kernels: Kernel) -> KernelTable:
+        """The table of kernels that follow one quantity. A recomputed forward shares the forward's."""
+        return self._tables(tuple(replace(kernel, phase="forward") for kernel in kernels))
+
+    def _of_ops(self, ops: ActionOps) -> Floats:
+        """[fixed or recompute, op]."""
+        seconds = np.zeros((2, len(ops.ops)))
+        for segments, indices in ops.alike.items():
+            costs = list(map(self.of, segments))
+            seconds[:, indices] = [
+                [sum(each.fixed for each in costs)],
+                [sum(each.recompute for each in costs)],
+            ]
+        return seconds
+
+    def _of_segment(self, segment: Segment) -> SegmentCost:
+        by_kernel, recompute, usual, launching, host_lead = [], 0.0, 0.0, 0.0, 0.0
+        variable: dict[tuple[Quantity, bool], list[Kernel]] = {}
+        for kernel, share in segment.kernels:
+            launching += self._kernel_launch(kernel) * share
+            host_lead = max(host_lead, launching - usual)
+            seconds, again = fixed_time(kernel, self._device, self._software), kernel.phase == "recompute"
+            if quantity := kernel.quantity:
+                variable.setdefault((quantity, again), []).append(kernel)
+                usual += (
+                    quantity.slots * self._kernel_time(kernel.at(quantity.usual / quantity.slots)) * share
+                )
+            else:
+                seconds += self._kernel_time(kernel)
+            by_kernel.append(seconds * share)
+            usual += seconds * share
+            recompute += seconds * share * again
+        if segment.launches:
+            launching += self._collective_launch(segment.launches)
+            host_lead = max(host_lead, launching - usual)
+        tables = [VariableCost(key[0], self.table(*kernels), key[1]) for key, kernels in variable.items()]
+        return SegmentCost(by_kernel, sum(by_kernel), recompute, tables, usual, launching, host_lead)
+
+    def _kernel_time(self, kernel: Kernel) -> float:
+        key = (kernel.shape, kernel.bytes, kernel.extra_bytes, kernel.vector_flops)
+        if key not in self._seconds:
+            self._seconds[key] = float(kernel_time(kernel, self._device, self._software))
+        return self._seconds[key]
+
+    def _kernel_launch(self, kernel: Kernel) -> float:
+        if kernel.family == "cast" and "cast" in self._software.fused:  # it is in its GEMM's call
+            return 0.0
+        costs = self._software.costs
+        seconds = kernel.launches * costs.launch_time + kernel.grouped_experts * costs.expert_launch_time
+        return self._on_host(seconds, kernel.graphable)
+
+    def _collective_launch(self, collective: Collective) -> float:
+        # HybridEP works out its sizes and order on the device, so the host sees a plain collective.
+        plain, costs = (
+            not is_dispatch(collective) or self._software.dispatcher == "hybridep",
+            self._software.costs,
+        )
+        seconds = costs.collective_launch_time if plain else costs.dispatch_launch_time
+        return self._on_host(seconds, collective.graphable)
+
+    def _on_host(self, seconds: float, graphable: bool) -> float:
+        graphs = self._software.cuda_graphs
+        free = self._software.exact or graphs == "full" or (graphs == "partial" and graphable)
+        return 0.0 if free else seconds * self._host_slowdown

@@ -1,0 +1,77 @@
+"""The cost model of one step: a pipeline on a world of ranks, with that step's expert loads."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.cost.amounts import Amounts, ExpertRows
+from sim.cost.communicators import Communicator, Communicators
+from sim.cost.kernels import KernelCosts
+from sim.cost.world import RankGroup, World
+from sim.hardware.collectives import Algorithm
+from sim.hardware.kernel import Quantity
+from sim.model.dispatcher import deduplicates
+from sim.model.moe import expert_rows
+from sim.model.operator import Collective
+from sim.pipeline.pipeline import Pipeline
+from sim.routing.loads import Loads, groups_differ
+from sim.spec.arrays import Floats
+
+GroupAmounts = dict[Quantity, Amounts]
+
+
+class CollectiveCost(NamedTuple):
+    """One of a layer's collectives in one rank group."""
+
+    communicator: Communicator
+    sizes: Floats  # bytes, [micro-batch or 1, size]
+    seconds: Floats  # [micro-batch or 1], alone
+
+
+class CostModel:
+    """All that costs are worked out from. The steps of a trace share its first three arguments."""
+
+    def __init__(self, pipeline: Pipeline, world: World, kernels: KernelCosts, trace_step: int = 0) -> None:
+        self.pipeline, self.world, self.kernels = pipeline, world, kernels
+        self.scenario = scenario = pipeline.scenario
+        self.loads = Loads(scenario, trace_step) if scenario.model.moe else None
+        self.communicators = Communicators(scenario, world.routes, world.own_links)
+
+    def amounts(self, group: RankGroup) -> GroupAmounts:
+        """The amounts of every quantity that the model's sizes follow. They are drawn anew for each call."""
+        if self.loads is None:
+            return {}
+        numbers = self.world.process_group_numbers(group, "experts")[0] * groups_differ(self.scenario)
+        rows = expert_rows(self.scenario)
+        return {rows: ExpertRows(rows, self.loads, numbers.tolist())}
+
+    def collective(
+        self, collective: Collective, group: RankGroup, amounts: GroupAmounts, layer: int
+    ) -> CollectiveCost:
+        """The sizes and times of a collective of this layer."""
+        if collective.pattern in ("dispatch", "combine"):
+            rows = amounts[expert_rows(self.scenario)]
+            assert isinstance(rows, ExpertRows)
+            return self._dispatch(collective, group, rows, layer)
+        sizes = np.array([[collective.bytes]])
+        if collective.quantity:  # each process group moves its own amount, and the fullest sets the time
+            sizes = sizes * amounts[collective.quantity].by_column(layer)
+        groups = self.world.process_groups(group, collective.group)
+        chosen = self.communicators.choose(collective.pattern, groups, collective.bytes)
+        fullest = sizes.max(axis=1, keepdims=True)
+        return CollectiveCost(
+            chosen, sizes.sum(axis=1, keepdims=True) / sizes.shape[1], chosen.seconds(fullest)
+        )
+
+    def _dispatch(
+        self, collective: Collective, group: RankGroup, rows: ExpertRows, layer: int
+    ) -> CollectiveCost:
+        layout, groups, nodes = self.scenario.layout, self.world.process_groups(group, "experts"), None
+        groups = groups.reshape(*groups.shape[:2], layout.ep, layout.etp)
+        if deduplicates(self.scenario):
+            domains = self.communicators.network.domain_of[groups[0, 0, :, 0]]
+            nodes = tuple(np.cumsum(np.diff(domains, prepend=domains[0]) != 0).tolist())
+        sent = rows.sent(layer, nodes)
+        communicator = self.communicators.of(Algorithm(collective.pattern, nodes, sent.shape[2] > 1), groups)
+        sizes = sent.reshape(len(sent), -1) * collective.bytes
+        return CollectiveCost(communicator, sizes, communicator.seconds(sizes))

@@ -1,0 +1,149 @@
+"""A program and its costs, as the engine's tasks."""
+
+from collections import deque
+from functools import cache
+
+import numpy as np
+
+from sim.cost.communicators import Communicator
+from sim.cost.model import CostModel
+from sim.cost.streams import ComputeStream
+from sim.cost.table import CostTable
+from sim.engine.tasks import Task, TaskGraph, Transfer
+from sim.model.operator import Collective
+from sim.model.stages import send_bytes
+from sim.pipeline.actions import Action
+from sim.pipeline.program import Program
+from sim.pipeline.sends import input_stage
+from sim.spec.arrays import Ints
+
+_Costed = tuple[Communicator, Transfer, float]  # with its seconds alone
+
+
+class TaskBuilder:
+    """Turns each action into tasks for every class of replicas. It makes `graph` and `streams`."""
+
+    def __init__(self, program: Program, model: CostModel, tables: list[CostTable]) -> None:
+        self._model, self._world, self._tasks = model, model.world, [Task("start", [])]
+        self.graph = TaskGraph([table.ops for table in tables], self._tasks)
+        self.streams = [
+            ComputeStream(*each, self._tasks) for each in zip(model.world.groups, tables, strict=True)
+        ]
+        self._send = Collective("pipeline.send", "pp", "send", "pp", send_bytes(model.scenario))
+        self._costed = cache(self._cost)
+        self._unmatched: dict[tuple[object, ...], tuple[int, list[Task]]] = {}  # sends with one end so far
+        self._shared: dict[Action, list[Task]] = {}  # collectives across pipeline ranks
+        for pp_rank, actions in enumerate(program):
+            self._add_rank(pp_rank, actions, self.streams[pp_rank :: len(program)])
+
+    def _add_rank(self, pp_rank: int, actions: list[Action], streams: list[ComputeStream]) -> None:
+        self._pp_rank, self._streams, number = pp_rank, streams, 0
+        self._last_sync: list[Task] = []  # gathers and reductions follow each other on a stream of their own
+        self._gathers: deque[Task] = deque()  # that nothing has waited for yet
+        for action in actions:
+            match action.kind:
+                case "F" | "B" | "I" | "W" | "OVERLAP_F_B" | "OPTIMIZER":
+                    self._compute(action, number)
+                    number += 1
+                case "SEND_F" | "SEND_B":
+                    for stream, task in zip(streams, self._send_tasks(action, action.stage), strict=True):
+                        task.label, task.after = action, [stream.tail]
+                        stream.waits += [task] * action.blocking
+                case "RECV_F" | "RECV_B":
+                    for stream, task in zip(
+                        streams, self._send_tasks(action, input_stage(action)), strict=True
+                    ):
+                        stream.wait_for_stage(task)
+                case "SYNC_GRAD" | "GRAD_NORM":
+                    self._meet(action)
+                case _:
+                    self._data_parallel(action, [stream.settled() for stream in streams])
+
+    def _compute(self, action: Action, number: int) -> None:
+        """A task for each stretch of ops between two hooks."""
+        done = 0
+        for op, hook in action.hooks:
+            if hook.kind != "RESHARD":  # which takes no time
+                for stream in self._streams if op > done else ():
+                    stream.run(action, number, done, op)
+                self._data_parallel(hook, [stream.tail for stream in self._streams])
+                done = op
+        for stream in self._streams:
+            stream.run(action, number, done)
+
+    def _data_parallel(self, action: Action, after: list[Task]) -> None:
+        """These collectives span all replicas, so each is one task."""
+        for collective in action.collectives:
+            (costed,) = self._costed(collective, (self._pp_rank,), True)
+            self._last_sync = [self._new_task(action, [*after, *self._last_sync], costed)]
+        if action.blocking or action.kind.startswith("WAIT"):
+            awaited = self._gathers.popleft() if action.kind == "WAIT_UNSHARD" else self._last_sync[0]
+            for stream in self._streams:
+                stream.waits.append(awaited)
+        elif action.kind == "UNSHARD":
+            self._gathers += self._last_sync
+
+    def _send_tasks(self, action: Action, sender: int) -> list[Task]:
+        """The end that comes first makes the tasks, and the other tells them their links."""
+        key = action.kind[-1], sender, action.micro_batch
+        if key not in self._unmatched:
+            tasks = [Task(action, []) for _ in self._streams]
+            self._unmatched[key] = self._pp_rank, tasks
+            self._tasks += tasks
+            return tasks
+        other, tasks = self._unmatched.pop(key)
+        ends = (self._pp_rank, other) if action.stage == sender else (other, self._pp_rank)
+        overlapped = self._model.scenario.overlaps("pp")
+        for task, costed in zip(tasks, self._costed(self._send, ends, overlapped), strict=True):
+            _attach(task, costed)
+        return tasks
+
+    def _meet(self, action: Action) -> None:
+        """A blocking collective within each replica or, for the gradient norm, a barrier for all ranks."""
+        key = action._replace(peers=action.peers or (self._pp_rank,)) if action.collectives else action
+        if key not in self._shared:
+            costs = [each for one in key.collectives for each in self._costed(one, key.peers, False)]
+            made = [self._new_task(action, [], each) for each in costs]
+            self._shared[key] = made or [self._new_task(action, [], None)]
+        tasks = self._shared[key]
+        for number, stream in enumerate(self._streams):
+            task = tasks[number % len(tasks)]
+            task.after.append(stream.settled())
+            (stream.waits.append if len(key.peers) == 1 else stream.wait_for_stage)(task)
+
+    def _new_task(self, action: Action, after: list[Task], costed: _Costed | None) -> Task:
+        self._tasks.append(task := Task(action, after))
+        if costed:
+            _attach(task, costed)
+        return task
+
+    def _cost(self, collective: Collective, pp_ranks: tuple[int, ...], beside_compute: bool) -> list[_Costed]:
+        """For each class of replicas, or once if it spans them all."""
+        world, communicators = self._world, self._model.communicators
+
+        def costed(groups: Ints, members: tuple[int, ...], stream: object) -> _Costed:
+            communicator = communicators.choose(collective.pattern, groups, collective.bytes)
+            usual = np.array([collective.bytes]), communicator.seconds_for(collective.bytes)
+            transfer = communicators.transfer(
+                communicator, collective, members, usual, stream, beside_compute
+            )
+            return communicator, transfer, usual[1]
+
+        if collective.group in ("dp", "edp"):
+            groups = world.grid.groups[collective.group][None] + world.grid.offsets[pp_ranks[0]]
+            return [costed(groups, tuple(each.index for each in world.groups_at(pp_ranks[0])), pp_ranks)]
+        return [
+            costed(
+                world.peers(ends)
+                if collective.group == "pp"
+                else world.process_groups(ends[0], collective.group),
+                tuple(each.index for each in ends),
+                None if collective.pattern == "send" else object(),  # only sends can meet their own kind
+            )
+            for ends in zip(*map(world.groups_at, pp_ranks), strict=True)
+        ]
+
+
+def _attach(task: Task, costed: _Costed) -> None:
+    communicator, task.transfer, task.seconds = costed
+    communicator.carry(task.transfer.kind, task.transfer.bytes)

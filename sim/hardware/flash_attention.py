@@ -1,0 +1,57 @@
+"""The timing of flash attention."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from sim.hardware.kernel import Amount
+from sim.hardware.roofline import only_if, sustained_rate
+from sim.spec.device import Device
+from sim.spec.number_formats import NumberFormat
+from sim.spec.software import Software
+
+WIDEST_PLAIN_HEAD = 128  # beyond it, the backward pass's accumulators force smaller blocks
+
+
+@dataclass(frozen=True, slots=True)
+class FlashAttention:
+    """One forward or backward call of flash attention."""
+
+    heads: float  # times the sequences of the micro-batch
+    queries: float
+    pairs: Amount  # query-key pairs that one head keeps
+    qk_dim: int
+    v_dim: int
+    format: NumberFormat
+    backward: bool = False
+
+    def at(self, amount: Amount) -> Self:
+        """The call for this many query-key pairs a head."""
+        return replace(self, pairs=amount)
+
+    def compute_time(self, device: Device) -> Amount:
+        """Seconds for its GEMMs and softmax, in waves of query blocks over the compute units."""
+        curves, peak = device.curves, device.peak(self.format.peak)
+        rate = np.minimum(sustained_rate(self.format, device) * curves.attention_rate, peak)
+        width = self.qk_dim + self.v_dim
+        if self.backward:
+            width = 2 * width + self.qk_dim  # the scores are worked out again
+            wide = self.qk_dim > WIDEST_PLAIN_HEAD
+            rate = rate * curves.backward_rate * only_if(wide, curves.wide_head_rate)
+        # One block's softmax runs beside another's GEMMs, and hides only in part.
+        pair_time = np.hypot(2 * width / rate, curves.softmax_flops / device.vector_peak)
+        # A compute unit takes a block of one head's queries, so few heads leave units idle.
+        waves = self.heads * np.ceil(self.queries / curves.tile) / device.compute_units
+        waves = np.maximum(waves + curves.attention_tail, 1) * (waves > 0)
+        keys = self.pairs / np.maximum(self.queries, 1) + curves.attention_fill
+        return waves * device.compute_units * curves.tile * keys * pair_time
+
+    def efficiency(self, device: Device, software: Software) -> float:
+        """The profile's rate for attention over the curves' rate; lower with portable kernels."""
+        portable = device.in_training.portable_attention_rate if software.portable_attention else 1
+        return software.costs.attention_efficiency * portable
+
+    def reread_bytes(self, device: Device) -> Amount:
+        """Zero: keys and values are taken to stay on chip."""
+        return 0.0

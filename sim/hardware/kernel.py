@@ -1,0 +1,74 @@
+"""A kernel: work on one device, in FLOPs and HBM bytes."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Protocol, Self
+
+from sim.spec.device import Device
+from sim.spec.number_formats import NumberFormat
+from sim.spec.software import Software
+
+Amount = Any  # a number, or an array of them
+Phase = Literal["forward", "backward", "recompute", "optimizer"]
+
+
+class Quantity(NamedTuple):
+    """Something that sizes follow, and that may differ by layer, micro-batch and rank, as expert rows do."""
+
+    name: str
+    usual: float  # on one rank for one micro-batch, if it is spread evenly
+    slots: int = 1  # the parts of a rank that are timed one by one, as its experts are
+
+
+class KernelShape(Protocol):
+    """The sizes of a kind of kernel that runs on the matrix units. Each kind brings its own timing."""
+
+    @property
+    def format(self) -> NumberFormat:
+        """The format of its operands."""
+
+    def at(self, amount: Amount) -> Self:
+        """The shape for this amount of its kernel's quantity."""
+
+    def compute_time(self, device: Device) -> Amount:
+        """Seconds of arithmetic, by the device's curves."""
+
+    def efficiency(self, device: Device, software: Software) -> float:
+        """The software's rate for this kind of kernel, over the curves' rate."""
+
+    def reread_bytes(self, device: Device) -> Amount:
+        """HBM bytes that are read again because on-chip memory holds only a part of the problem."""
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """One kernel on one device. If it has a `quantity`, its sizes are for one unit of that."""
+
+    name: str
+    family: str
+    bytes: Amount  # the lower bound: each input and output crosses HBM once
+    flops: Amount = 0.0  # on the matrix units, as executed
+    vector_flops: Amount = 0.0
+    extra_bytes: Amount = 0.0  # unfused intermediates, casts, transposes and accumulation
+    shape: KernelShape | None = None  # None if it uses no matrix unit
+    launches: float = 1
+    grouped_experts: int = 0  # that the host sets up for a grouped GEMM
+    phase: Phase = "forward"
+    quantity: Quantity | None = None
+    graphable: bool = True  # its shapes are static, so a partial CUDA graph can hold it
+    weight_gradient: bool = False
+    weight_bytes: float = 0.0  # moved once for any amount of the quantity above zero
+    weight_extra_bytes: float = 0.0
+
+    def at(self, amount: Amount) -> "Kernel":
+        """The kernel for this many units, such as one expert's rows. An array gives array sizes."""
+        used = amount > 0  # an expert without rows leaves its weights unread
+        return replace(
+            self,
+            bytes=self.bytes * amount + self.weight_bytes * used,
+            extra_bytes=self.extra_bytes * amount + self.weight_extra_bytes * used,
+            flops=self.flops * amount,
+            vector_flops=self.vector_flops * amount,
+            shape=self.shape and self.shape.at(amount),
+            weight_bytes=0.0,
+            weight_extra_bytes=0.0,
+        )

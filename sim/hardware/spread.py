@@ -1,0 +1,28 @@
+"""Devices and hosts differ a little in speed, and those that wait for each other run at the slowest one's."""
+
+import math
+from statistics import NormalDist
+
+from sim.spec.cluster import Cluster
+from sim.spec.device import Device
+from sim.spec.scenario import Scenario
+
+
+def slowest_device(cluster: Cluster) -> Device:
+    """The cluster's device, with the matrix rates that its slowest one is expected to have."""
+    training = cluster.device.in_training
+    slowest = 1 + training.speed_spread * _expected_maximum(cluster.devices)
+    rates = {name: getattr(training, name) / slowest for name in ("matrix_rate", "matrix_rate_fp8")}
+    return cluster.device.model_copy(update={"in_training": training.model_copy(update=rates)})
+
+
+def host_slowdown(scenario: Scenario) -> float:
+    """The factor on host times. Each collective in a layer waits for the last host to launch it."""
+    layout, training = scenario.layout, scenario.cluster.device.in_training
+    tied = math.lcm(layout.tp * layout.cp, layout.ep * layout.etp)
+    return training.host_slowdown * (1 + training.host_spread * _expected_maximum(tied))
+
+
+def _expected_maximum(count: int) -> float:
+    """Of standard normal draws, by Blom's formula."""
+    return NormalDist().inv_cdf((count - 0.375) / (count + 0.25))

@@ -1,0 +1,91 @@
+"""A layer, the embedding or the head: its operators in order, with recomputation applied."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from sim.hardware.kernel import Amount, Kernel, Quantity
+from sim.model.operator import Call, Collective, Operator, kernels_of
+from sim.model.parameters import Numel, Parameter, local_numel
+
+
+class Bytes(dict[Quantity | None, float]):
+    """A size: fixed bytes under None, and bytes for each unit under a quantity."""
+
+    def __missing__(self, quantity: Quantity | None) -> float:
+        return 0.0
+
+    def at(self, amounts: Mapping[Quantity, Amount]) -> Amount:
+        """The bytes for these amounts of its quantities."""
+        return sum(size * amounts[quantity] if quantity else size for quantity, size in self.items())
+
+    @property
+    def usual(self) -> float:
+        """The bytes if every quantity is spread evenly."""
+        return sum(size * quantity.usual if quantity else size for quantity, size in self.items())
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A layer, the embedding or the head on one rank, for one micro-batch."""
+
+    forward: tuple[Call, ...]
+    backward: tuple[Call, ...]  # with recomputation and weight gradients
+    saved: Bytes  # from its forward to its backward pass
+    recomputed: Bytes  # during its backward pass
+    working: Bytes  # the most that one operator holds for a moment
+    logits: float  # bytes, saved like activations but counted as buffers
+    parameters: tuple[Parameter, ...]
+    numel: Numel
+    model_flops: float  # of one token's forward pass
+    quantities: tuple[Quantity, ...]  # that its sizes follow
+
+    def calls(self, kind: str) -> tuple[Call, ...]:
+        """Those of a forward pass F, a backward pass B, or its parts for the input I and the weights W."""
+        if kind in "FB":
+            return self.forward if kind == "F" else self.backward
+        if kind == "W":
+            return tuple(kernel for kernel in kernels_of(self.backward) if kernel.weight_gradient)
+        return tuple(
+            replace(call, overlapped=tuple(each for each in call.overlapped if not each.weight_gradient))
+            if isinstance(call, Collective)
+            else call
+            for call in self.backward
+            if not (isinstance(call, Kernel) and call.weight_gradient)
+        )
+
+
+def assemble(regions: list[list[Operator]], recompute: Iterable[str] = ()) -> Block:
+    """Join operators into a block. Those of `recompute` modules run again before their region's backward."""
+    modules = set(recompute)
+    operators = [operator for region in regions for operator in region]
+    backward: list[Call] = []
+    for region in reversed(regions):
+        for operator in region:
+            if redone_by := modules.intersection(operator.modules):
+                by_itself = operator.own_forward if redone_by == {"shared_experts"} else None
+                backward += map(_as_recomputation, by_itself or operator.forward)
+        backward += (call for operator in reversed(region) for call in operator.backward)
+    saved, recomputed, working = Bytes(), Bytes(), Bytes()
+    for each in operators:
+        if each.name != "loss":
+            (saved if modules.isdisjoint(each.modules) else recomputed)[each.quantity] += each.saved
+        working[each.quantity] = max(working[each.quantity], each.working)
+    parameters = tuple(parameter for operator in operators for parameter in operator.parameters)
+    return Block(
+        tuple(call for operator in operators for call in operator.forward),
+        tuple(backward),
+        saved,
+        recomputed,
+        working,
+        logits=sum(operator.saved for operator in operators if operator.name == "loss"),
+        parameters=parameters,
+        numel=local_numel(parameters),
+        model_flops=sum(operator.model_flops for operator in operators),
+        quantities=tuple(filter(None, working)),
+    )
+
+
+def _as_recomputation(call: Call) -> Call:
+    if isinstance(call, Collective):
+        return replace(call, overlapped=tuple(replace(each, phase="recompute") for each in call.overlapped))
+    return replace(call, phase="recompute") if isinstance(call, Kernel) else call

@@ -1,0 +1,73 @@
+"""The token dispatchers: the permutations and collectives that take rows to their experts and back."""
+
+from sim.model.builder import Builder
+from sim.model.operator import Collective, Group, HostSync, Operator, Pattern, Traffic
+from sim.spec.model import Moe
+from sim.spec.number_formats import DISPATCH_FORMATS
+from sim.spec.scenario import Scenario
+
+_Inverses = tuple[Operator, Operator]  # an operator on the way to the experts, and the one that undoes it
+
+
+def deduplicates(scenario: Scenario) -> bool:
+    """Whether a token travels once to each node and rank, rather than once to each expert."""
+    return scenario.software.dispatcher in ("deepep", "hybridep") and not scenario.routing.pad
+
+
+def dispatch_and_combine(ops: Builder, routed: Builder, moe: Moe) -> tuple[list[Operator], list[Operator]]:
+    """The operators before the experts, and those after them. `routed` makes those sized by expert rows."""
+    scenario, layout, dispatcher = ops.scenario, ops.scenario.layout, ops.scenario.software.dispatcher
+    hidden, tokens = scenario.model.hidden, scenario.local_tokens
+    if dispatcher == "allgather":
+        everyone = tokens * layout.ep * layout.etp
+        gather = _collectives(ops, "moe", "experts", ("all_gather", "reduce_scatter"), everyone)
+        steps = [gather, _permutation(routed, "permute", 2 * hidden)]
+    else:
+        steps = [
+            _collectives(routed, "moe", "ep", ("dispatch", "combine")),
+            _collectives(routed, "experts", "etp", ("all_gather", "reduce_scatter")),
+        ]
+        if deduplicates(scenario):
+            steps.append(_permutation(routed, "permute", 2 * hidden))
+        else:
+            steps.insert(0, _permutation(ops, "permute", tokens * (1 + moe.top_k) * hidden, launches=4))
+            if scenario.local_experts > 1 and layout.ep * layout.etp > 1:
+                # Rows arrive by sender, and experts want them by expert.
+                steps.append(_permutation(routed, "sort", 2 * hidden))
+    # The host sizes the experts' launches from the token counts, unless shapes are static.
+    sync = () if _has_static_shapes(scenario) else (HostSync(),)
+    received = routed.operator(
+        "moe.received", sync, saved=hidden * ops.operand, working=2 * hidden * ops.element
+    )
+    dispatch = [there for there, _ in steps]
+    dispatch.insert(0 if dispatcher == "hybridep" else 1, received)
+    return dispatch, [back for _, back in reversed(steps)]
+
+
+def _has_static_shapes(scenario: Scenario) -> bool:
+    return scenario.routing.pad or scenario.software.cuda_graphs == "full"
+
+
+def _collectives(
+    ops: Builder, name: str, group: Group, patterns: tuple[Pattern, Pattern], rows: int = 1
+) -> _Inverses:
+    """Each one's backward pass is the other."""
+    scenario, layout = ops.scenario, ops.scenario.layout
+    if {"ep": layout.ep, "etp": layout.etp, "experts": layout.ep * layout.etp}[group] == 1:
+        return ops.operator(name), ops.operator(name)
+    sent = DISPATCH_FORMATS[scenario.software.dispatch_dtype or scenario.training.activation_dtype]
+    traffic: Traffic = "tp" if group == "etp" else "ep"
+    elements, static = scenario.model.hidden * rows, _has_static_shapes(scenario)
+    there, back = (
+        Collective(f"{name}.{each}", traffic, each, group, elements * size, ops.quantity, graphable=static)
+        for each, size in zip(patterns, (sent.bytes, ops.element), strict=True)
+    )
+    return ops.operator(there.name, (there,), (back,)), ops.operator(back.name, (back,), (there,))
+
+
+def _permutation(ops: Builder, name: str, elements: float, launches: float = 2) -> _Inverses:
+    there, back = (
+        ops.elementwise(f"moe.{way}", "permute", elements, (1, 1), flops=1, launches=(launches, 1))
+        for way in (name, f"un{name}")
+    )
+    return there, back

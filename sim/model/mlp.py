@@ -1,0 +1,37 @@
+"""A plain or gated MLP: a dense FFN, the shared experts, or one routed expert."""
+
+from sim.model.builder import Builder
+from sim.model.linear import linear
+from sim.model.operator import Operator
+from sim.spec.model import LayerSpec
+
+ACTIVATION_FLOPS = 8  # for each element
+
+
+def dense_ffn(ops: Builder, layer: LayerSpec) -> list[Operator]:
+    """The FFN's operators, from its norm to its down projection."""
+    width = ops.scenario.model.ffn_hidden
+    assert width
+    return [ops.pre_norm("ffn", ops.operand), *mlp(ops.within("mlp"), "ffn", ops.tokens, width)]
+
+
+def mlp(ops: Builder, name: str, rows: float, width: int) -> list[Operator]:
+    """The up projection, activation and down projection of [rows, hidden], with `width` columns in all."""
+    model, layout, routed = ops.scenario.model, ops.scenario.layout, ops.quantity
+    branches, elements = 2 if model.gated else 1, rows * width / (layout.etp if routed else layout.tp)
+    # As in DeepSeek-V3, an activation that is recomputed keeps its input in the run's precision.
+    recomputed = routed and "moe_act" in ops.scenario.training.recomputed_modules
+    saved = branches * elements * (ops.operand if recomputed else ops.element)
+    up, down = (model.hidden, branches * width), (width, model.hidden)
+    return [
+        linear(ops, f"{name}.up", name, rows, up, split="column", bias=model.ffn_bias, saved=saved),
+        (ops.within("moe_act") if routed else ops).elementwise(
+            f"{name}.activation",
+            "activation",
+            elements,
+            (branches + 1, 2 * branches + 1),
+            flops=ACTIVATION_FLOPS,
+            saved=elements * ops.operand,
+        ),
+        linear(ops, f"{name}.down", name, rows, down, split="row", bias=model.ffn_bias),
+    ]

@@ -1,0 +1,39 @@
+"""The kernels of the optimizer step."""
+
+from collections.abc import Iterable
+
+from sim.model.block import Block, assemble
+from sim.model.builder import Builder
+from sim.model.parameters import Parameter, local_numel
+from sim.model.sharding import sharding_of
+from sim.spec.scenario import Scenario
+
+UPDATE_FLOPS = 12  # for each element
+NUMEL_PER_LAUNCH = 20e6  # a multi-tensor kernel takes 320 chunks of 65,536
+
+
+def optimizer_block(scenario: Scenario, parameters: Iterable[Parameter]) -> Block:
+    """One rank's optimizer step. It touches every parameter, whether or not a token chose its expert."""
+    training, ops, sharding = scenario.training, Builder(scenario), sharding_of(scenario)
+    numel, number, gradient = local_numel(parameters), training.gemm_format, training.gradient_bytes
+    owned = sharding.kept(numel, sharding.optimizer)
+    launches = 1 + owned // NUMEL_PER_LAUNCH
+    # A weight is only written if it has a master copy, and read as well if not.
+    weight = training.element_bytes * (1 if number.master_bytes else 2)
+    moved = owned * (gradient + 2 * training.optimizer_bytes + weight)
+    update = ops.vector_kernel(
+        "optimizer.update", "optimizer", moved, "optimizer",
+        extra=number.master_bytes * owned, flops=UPDATE_FLOPS * owned, launches=launches,
+    )  # fmt: skip
+    passes = {"clear": sharding.kept(numel, sharding.gradients) * gradient}
+    if scenario.software.clip_gradients:
+        passes["clip"] = 3 * owned * gradient  # the norm, then the scaling
+    if number.loss_scaled:
+        passes["unscale"] = 2 * owned * gradient
+    if number.cast_bytes:
+        passes["cast"] = numel.total * number.cast_bytes
+    others = (
+        ops.kernel(f"optimizer.{name}", "optimizer", 0.0, "optimizer", extra_bytes=extra, launches=launches)
+        for name, extra in passes.items()
+    )
+    return assemble([[ops.operator("optimizer", (update, *others))]])

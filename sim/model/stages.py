@@ -1,0 +1,88 @@
+"""The model as blocks, and their split into pipeline stages."""
+
+from collections import Counter
+from functools import cache, partial
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from sim.model.block import Block, assemble
+from sim.model.builder import Builder
+from sim.model.ends import embedding, head, mtp_input
+from sim.model.layer import layer_block
+from sim.model.parameters import whole_numel
+from sim.spec.scenario import Scenario
+
+
+class StageBlock(NamedTuple):
+    """A block in a stage, with its layer's number, or -1. MTP layers are numbered after the last."""
+
+    block: Block
+    name: str
+    layer: int = -1
+
+
+Stage = tuple[StageBlock, ...]
+
+
+class ParameterCount(NamedTuple):
+    """The model's parameters, without MTP layers. `active` includes the embedding."""
+
+    total: int
+    active: int
+
+
+class Blocks:
+    """The model's blocks. Each distinct one is built once, and none depends on the pipeline."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._model, self._ops = model, ops = scenario.model, Builder(scenario)
+        block_of = cache(partial(layer_block, ops))
+        self._layers = [
+            StageBlock(block_of(model.layer_spec(index)), f"layer {index}", index)
+            for index in range(model.layers + model.mtp_layers)
+        ]
+        self._embedding = StageBlock(assemble([[embedding(ops)]]), "embedding")
+        self._head = cache(lambda own_weight: StageBlock(assemble([head(ops, own_weight)]), "head"))
+        self._mtp_input = cache(
+            lambda own_table: StageBlock(assemble([mtp_input(ops, own_table)]), "MTP input")
+        )
+
+    def stages(self, scenario: Scenario, ends_apart: bool) -> list[Stage]:
+        """The blocks of each stage. With `ends_apart`, the last stage needs its own embedding table."""
+        model, ops = self._model, self._ops
+        edges = [0, *accumulate(scenario.stage_layers)]
+        stages = [self._layers[first:stop] for first, stop in pairwise(edges)]
+        stages[0].insert(0, self._embedding)
+        for depth, layer in enumerate(self._layers[model.layers :]):
+            own_table = ends_apart and depth == 0 and not model.tied_embeddings
+            stages[-1] += self._mtp_input(own_table), layer, self._head(False)
+        stages[-1].append(self._head(ends_apart or not model.tied_embeddings))
+        if _scatters_sends(scenario):
+            gather = ops.tp_collective("pipeline", "all_gather", send_bytes(scenario) * scenario.layout.tp)
+            ahead = StageBlock(assemble([[ops.operator("receive", forward=gather)]]), "input")
+            back = StageBlock(assemble([[ops.operator("receive", backward=gather)]]), "output")
+            for earlier, later in pairwise(stages):
+                earlier.append(back)
+                later.insert(0, ahead)
+        return [tuple(stage) for stage in stages]
+
+    def count_parameters(self) -> ParameterCount:
+        """The parameters of the whole model, whatever the layout."""
+        model, moe = self._model, self._model.moe
+        whole = [self._embedding, *self._layers[: model.layers], self._head(not model.tied_embeddings)]
+        blocks = Counter(each.block for each in whole)
+        total, active = (
+            sum(count * whole_numel(block.parameters, experts) for block, count in blocks.items())
+            for experts in ((moe.experts, moe.top_k) if moe else (0, 0))
+        )
+        return ParameterCount(total, active)
+
+
+def send_bytes(scenario: Scenario) -> float:
+    """The bytes that each rank sends to the next stage for one micro-batch."""
+    whole = scenario.local_tokens * scenario.model.hidden * scenario.training.element_bytes
+    return whole / scenario.layout.tp if _scatters_sends(scenario) else whole
+
+
+def _scatters_sends(scenario: Scenario) -> bool:
+    return scenario.software.scatter_pipeline_sends and scenario.layout.tp > scenario.layout.sequence_shards

@@ -1,1 +1,0 @@
-"""Pipeline schedules as data: who runs which pass, in what order. Time comes later."""

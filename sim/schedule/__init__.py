@@ -1,1 +1,0 @@
-"""From a pipeline order and costed blocks to the engine's tasks."""

@@ -1,0 +1,97 @@
+"""Close lower bounds on one layout, from the program and the costs of its first replica."""
+
+from functools import cached_property, lru_cache
+from statistics import median_low
+
+from sim.analysis.memory import Allocator
+from sim.cost import symmetry
+from sim.cost.kernels import KernelCosts
+from sim.cost.model import CostModel
+from sim.cost.rank_grid import RankGrid
+from sim.cost.step import cost_step, stage_amounts
+from sim.cost.table import cost_table
+from sim.cost.tasks import TaskBuilder
+from sim.cost.world import World, routes_of
+from sim.engine.lower_bound import Undisturbed, lower_bound
+from sim.hardware.network import Network
+from sim.hardware.route import Routes
+from sim.pipeline.pipeline import LayerCache, Pipeline, rank_schedule
+from sim.pipeline.program import build_program, rank_program
+from sim.routing.replay import replayed_steps
+from sim.spec.arrays import Ints
+from sim.spec.scenario import Scenario
+from sim.study.search.space import LayerConfig, PipelineConfig, Space
+
+CACHED_SCHEDULES, CACHED_LAYER_CONFIGS = 512, 256
+
+
+class Bounds:
+    """Bounds the layouts of one space, which share their routes, schedules, blocks and kernel costs.
+
+    As in a result, a trace's time is that of its median step, and its memory that of the fullest.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._space, self._schedules = space, lru_cache(CACHED_SCHEDULES)(rank_schedule)
+        self._shared = lru_cache(CACHED_LAYER_CONFIGS)(self._make_shared)
+
+    def compute_time(self, scenario: Scenario, layers: LayerConfig, pp_rank: int) -> float:
+        """The seconds that one pipeline rank's forward and backward passes take, each alone."""
+
+        def seconds(model: CostModel) -> float:
+            group = model.world.groups[pp_rank]
+            table = cost_table(model, group, model.amounts(group))
+            alone = Undisturbed(table.ops)
+            return sum(
+                alone.seconds(row, row + len(action.stall), action.overlap)
+                * len(table.schedule.micro_batches[action.type])
+                / len(action.work)
+                for action in table.actions[:-1]
+                for row in range(action.first, action.first + action.work.size, len(action.stall))
+            )
+
+        return median_low(map(seconds, self._models(scenario, layers)))
+
+    def memory(self, scenario: Scenario, layers: LayerConfig, pp_rank: int) -> float:
+        """The peak of one pipeline rank's allocated bytes."""
+        models = self._models(scenario, layers)
+        pipeline, group = models[0].pipeline, models[0].world.groups[pp_rank]
+        allocator = Allocator(pipeline, pp_rank, rank_program(pipeline, pp_rank))
+        steps = (stage_amounts(pipeline, pp_rank, model.amounts(group)) for model in models)
+        return float(max(sum(allocator.usage(amounts).peak) for amounts in steps))
+
+    def whole(self, scenario: Scenario, layers: LayerConfig) -> tuple[float, float]:
+        """The seconds on the longest path through the program, and the peak bytes on any pipeline rank."""
+        models, times, peaks = self._models(scenario, layers), [], list[float]()
+        program = build_program(pipeline := models[0].pipeline)
+        allocators = [Allocator(pipeline, *each) for each in enumerate(program)]
+        for model in models:
+            costs = cost_step(model)
+            times.append(lower_bound(TaskBuilder(program, model, costs.tables).graph))
+            peaks += (
+                sum(each.usage(held).peak) for each, held in zip(allocators, costs.amounts, strict=True)
+            )
+        return median_low(times), max(peaks)
+
+    def _models(self, scenario: Scenario, layers: LayerConfig) -> list[CostModel]:
+        """One for each step of a trace."""
+        cache, kernels = self._shared(layers)
+        pipeline, world = (
+            Pipeline(scenario, cache, self._schedules),
+            World(scenario, _first_class, self._routes),
+        )
+        return [CostModel(pipeline, world, kernels, step) for step in replayed_steps(scenario)]
+
+    def _make_shared(self, layers: LayerConfig) -> tuple[LayerCache, KernelCosts]:
+        scenario = self._space.variant(layers, PipelineConfig())
+        return LayerCache(scenario), KernelCosts(scenario)
+
+    @cached_property
+    def _routes(self) -> Routes:
+        return routes_of(self._space.base)
+
+
+def _first_class(scenario: Scenario, grid: RankGrid, network: Network) -> list[Ints]:
+    """The first replica. The others of its class matter only if they share its links."""
+    reduction = symmetry.every_replica if symmetry.own_links(grid, network) else symmetry.equal_replicas
+    return reduction(scenario, grid, network)[:1]

@@ -1,0 +1,99 @@
+"""A lower bound on the step time of a batch of layouts. It ranks and prunes, and is never reported.
+
+A pipeline rank cannot start before the stages ahead of it have run one forward pass, runs its own passes one
+after another, and leaves a backward pass for those stages to finish.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.cost.communicators import sm_share
+from sim.engine.tasks import work_end
+from sim.spec.arrays import Floats, Ints
+from sim.study.search.batch import Batch
+from sim.study.search.cost_model import COMPUTE, COVER, DISPATCH, EXCESS, WAITS
+
+
+class BusyTimes(NamedTuple):
+    """Least seconds, [row, pipeline rank]."""
+
+    work: Floats  # of its kernels
+    busy: Floats  # of its passes
+    fill: Floats  # of the first forward passes of the stages ahead of it
+    drain: Floats  # of their last backward passes
+
+
+def time_bound(batch: Batch, rows: Ints, times: BusyTimes) -> Floats:
+    """[zero, row, pipeline rank]: seconds, from each rank's passes and its data-parallel collectives."""
+    closing, between, hidden = _data_parallel(batch, rows)
+    exposed = closing + between
+    if batch.items.drains:
+        closing = np.maximum(closing, times.drain + closing[..., :1])
+    bound: Floats = np.maximum.reduce(np.broadcast_arrays(
+        times.fill + times.busy + closing,
+        (times.work if batch.overlapped else times.busy) + exposed,
+        exposed + _together(times.work, hidden, sm_share(batch.base, "all_gather")),
+    ))  # fmt: skip
+    return bound * batch.base.cluster.least_slowdown
+
+
+def busy_times(batch: Batch, rows: Ints, drawn: Ints | None = None) -> BusyTimes:
+    """The times of each rank's passes. For one row, the `drawn` pipeline ranks take their real loads."""
+    items, moe, dense = batch.items, batch.costs.moe_layers, batch.dense_times(rows)
+    configs = map(batch.columns.expert_configs.__getitem__, batch.configs[rows].tolist())
+    experts = np.stack(list(map(batch.costs.experts, configs)), -1)
+    if drawn is None:
+        usual, ahead, leading = (
+            dense @ where + experts[..., None] * (moe @ where)
+            for where in (items.visits, items.ahead, items.leading)
+        )
+    else:
+        mean, least = dense + _with_loads(batch, int(rows[0]), drawn, experts)[..., None, :]
+        usual, ahead, leading = mean @ items.visits, least @ items.ahead, least @ items.leading
+    whole = usual.sum(axis=0) * batch.micro_batches[rows, None]
+    fill, drain = (_in_sequence(times, batch.known_links.min()) for times in ahead)
+    if not batch.overlapped:
+        return BusyTimes(whole[COMPUTE], _in_sequence(whole, batch.known_links), fill, drain)
+    rest, share = whole - leading[0], min(sm_share(batch.base, each) for each in ("dispatch", "all_gather"))
+    on_two_streams = np.maximum(
+        _together(rest[COMPUTE], batch.known_links * rest[DISPATCH], share),
+        rest[COMPUTE] + batch.known_links * rest[WAITS],
+    )
+    busy = on_two_streams + _in_sequence(leading[0], batch.known_links)
+    return BusyTimes(whole[COMPUTE], busy, fill, ahead[1, COMPUTE])
+
+
+def _with_loads(batch: Batch, row: int, pp_ranks: Ints, experts: Floats) -> Floats:
+    """[mean or least, pass, part, item]."""
+    moe, config = batch.costs.moe_layers, batch.columns.expert_configs[batch.configs.item(row)]
+    times = np.stack([experts * moe] * 2)
+    for item in np.flatnonzero(moe * batch.items.held[:, pp_ranks].any(axis=1)).tolist():
+        layer = min(item - 1, len(moe) - 3)  # an MTP layer takes the last one's loads
+        times[..., item] = moe[item] * batch.costs.drawn(batch.config(row), config, batch.pipeline.pp, layer)
+    return times
+
+
+def _data_parallel(batch: Batch, rows: Ints) -> Floats:
+    """[blocking at the end, blocking between passes or overlapped; zero, row, pipeline rank]: seconds."""
+    rates = np.array([batch.costs.byte_times(batch.config(row), batch.pipeline.pp) for row in rows.tolist()])
+    numel = np.array(batch.parameters(rows)) @ batch.items.held * batch.known_links
+    by_pattern = np.einsum("rgp,grk->prk", rates, numel)
+    passes = batch.micro_batches[rows, None] * batch.items.visits.max()  # the backward's gathers are left out
+    seconds = np.zeros((3, len(batch.shardings), *numel.shape[1:]))
+    for case, sharding in enumerate(batch.shardings):
+        for sync in filter(None, (sharding.gather, sharding.reduce)):
+            once = by_pattern[int(sync.pattern != "all_reduce")] * sync.element_bytes
+            seconds[2 if sync.overlapped else int(sync.every_pass), case] += once * passes**sync.every_pass
+    return seconds
+
+
+def _in_sequence(times: Floats, known_links: Floats) -> Floats:
+    transfers = times[WAITS] + np.maximum(times[DISPATCH] - times[COVER], 0)
+    total: Floats = times[COMPUTE] + times[EXCESS] + known_links * transfers
+    return total
+
+
+def _together(work: Floats, transfers: Floats, share: float) -> Floats:
+    """No order of kernels and transfers on two streams beats starting them all at once."""
+    return np.asarray(np.maximum(work_end(work, transfers, share), transfers))

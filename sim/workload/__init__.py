@@ -1,1 +1,0 @@
-"""A model as operators with FLOPs, bytes and saved tensors, split over ranks."""
