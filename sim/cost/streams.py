@@ -25,7 +25,7 @@ class ComputeStream:
         stop = stop if stop_op is None else first + stop_op
         if first + first_op < stop:
             self._append(
-                Task(action, [self.tail, *self.waits], self.group.index, first + first_op, stop, overlap)
+                Task(action, (self.tail, *self.waits), self.group.index, first + first_op, stop, overlap)
             )
 
     def settled(self) -> Task:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from functools import cache
+from typing import cast
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class TaskBuilder:
                     number += 1
                 case "SEND_F" | "SEND_B":
                     for stream, task in zip(streams, self._send_tasks(action, action.stage), strict=True):
-                        task.label, task.after = action, [stream.tail]
+                        task.label, task.after = action, (stream.tail,)
                         stream.waits += [task] * action.blocking
                 case "RECV_F" | "RECV_B":
                     for stream, task in zip(
@@ -87,7 +88,7 @@ class TaskBuilder:
         """The end that comes first makes the tasks, and the other tells them their links."""
         key = action.kind[-1], sender, action.micro_batch
         if key not in self._unmatched:
-            tasks = [Task(action, []) for _ in self._streams]
+            tasks = [Task(action, ()) for _ in self._streams]
             self._unmatched[key] = self._pp_rank, tasks
             self._tasks += tasks
             return tasks
@@ -108,7 +109,7 @@ class TaskBuilder:
         tasks = self._shared[key]
         for number, stream in enumerate(self._streams):
             task = tasks[number % len(tasks)]
-            task.after.append(stream.settled())
+            cast(list[Task], task.after).append(stream.settled())
             (stream.waits.append if len(key.peers) == 1 else stream.wait_for_stage)(task)
 
     def _new_task(self, action: Action, after: list[Task], costed: _Costed | None) -> Task:

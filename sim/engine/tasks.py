@@ -1,5 +1,6 @@
 """What the engine runs: tasks that wait for each other, on rank groups that are joined by links."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -80,7 +81,7 @@ class Task:
     """
 
     label: Any
-    after: "list[Task]"
+    after: "Sequence[Task]"
     group: int = -1
     first: int = 0
     stop: int = 0
