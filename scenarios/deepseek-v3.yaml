@@ -15,4 +15,10 @@ training:
   recompute: [layernorm, mla_up_proj, moe_act]
   tokens: 14.8T
 routing: {load: typical}
-software: {base: megatron-core, overlap: [pp, ep], dispatcher: deepep, dispatch_dtype: fp8}
+software:
+  base: megatron-core
+  overlap: [pp, ep]
+  dispatcher: deepep
+  dispatch_dtype: fp8
+  fp8_activation_input: true
+  loss: compiled  # assumed; the run used DeepSeek's own framework, not Megatron's loss

@@ -9,7 +9,9 @@ import pytest
 
 import sim
 from sim.pipeline import schedules
+from sim.spec.layout import Layout
 from sim.spec.software import Overlap, Software
+from sim.spec.training import Training
 
 PEAK, HBM = 100e12, 1e12
 UP, OUT = 100e9, 10e9  # bytes a second on the scale-up and scale-out fabrics
@@ -42,6 +44,7 @@ TOY = {
     },
     "training": {"seq_len": SEQ, "global_batch": 1},
     "software": "ideal",
+    "routing": {"load": "balanced"},
 }
 # A host, efficiency curves and transfers that slow compute, with constants that no fit will move.
 REALISTIC = {
@@ -61,10 +64,10 @@ REALISTIC = {
 }
 SHORT = {
     "cluster": "devices scale_up scale_out graph slow_devices slow_links",
-    "layout": "tp pp vpp cp ep etp zero sequence_parallel cp_mode order stage_layers schedule schedule_file",
-    "training": "seq_len global_batch micro_batch precision grad_dtype optimizer recompute",
+    "layout": " ".join(Layout.model_fields),
+    "training": " ".join(Training.model_fields),
     "routing": "load exponent trace capacity_factor pad placement redundant_experts",
-    "software": "attention overlap dispatcher dispatch_dtype",
+    "software": "attention overlap dispatcher dispatch_dtype framework loss",
     "model": "layers",
 }
 _DOTTED = {key: f"{section}.{key}" for section, keys in SHORT.items() for key in keys.split()}
@@ -99,7 +102,11 @@ def drawn(seed, most_devices=16, odd=False):
         changes = _draw(rng, most_devices) | (_oddities(rng) if odd else {})
         with suppress(sim.ScenarioError):
             if changes["cluster.devices"] <= most_devices and toy(changes):
-                return changes
+                break
+    with suppress(sim.ScenarioError):
+        if toy(more := changes | _sharding(rng)):
+            return more
+    return changes
 
 
 def _draw(rng, most_devices):
@@ -146,6 +153,16 @@ def _draw(rng, most_devices):
         link = {"rank": rng.randrange(devices), "fabric": pick(["scale_up", "scale_out"]), "factor": 3}
         changes["cluster.slow_links"] = [link]
     return changes
+
+
+def _sharding(rng):
+    pick = rng.choice
+    return {
+        "software.framework": pick(["generic", "megatron", "pytorch", "deepspeed"]),
+        "layout.dp_shard": pick([None, None, 1, 2]),
+        "layout.reshard_after_forward": pick([None, True, False]),
+        "training.reduce_dtype": pick([None, "bf16"]),
+    }
 
 
 def _oddities(rng):

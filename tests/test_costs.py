@@ -1,5 +1,7 @@
 """The rules of the host and of contention, on stages whose times are worked out by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from core_cases import HBM, HIDDEN, MOE, SEQ, TOP_K, UP, close, simulated
@@ -71,12 +73,13 @@ def test_a_slower_host_is_slower_in_all_but_the_steps_overhead():
 
 
 @pytest.mark.parametrize(
-    ("graphs", "launches", "actions"), [("none", 5, 2), ("partial", 1, 2), ("full", 0, 0)]
+    ("graphs", "launches", "actions"),
+    [("none", 5, 2), ("partial", 1 + OPTIMIZER_LAUNCHES, 2), ("full", 0, 0)],
 )
 def test_cuda_graphs_save_the_launches_that_they_hold(graphs, launches, actions):
-    dynamic = Kernel("dynamic", "work", 0.0, graphable=False)
+    captured = [replace(each, graphed=graphs == "partial") for each in (work(0), work(0.5))]
     host = costs(launch_time="1 s", action_time="10 s") | {"software.cuda_graphs": graphs}
-    assert step([work(0), dynamic], [work(0.5)], host) == close(0.5 + launches + 10 * actions)
+    assert step([captured[0], work(0)], captured[1:], host) == close(0.5 + launches + 10 * actions)
 
 
 def test_a_grouped_gemm_costs_the_host_for_each_expert():

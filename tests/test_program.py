@@ -71,10 +71,10 @@ def test_zero_3_gathers_one_block_ahead_and_frees_each_after_use():
 
 
 def test_blocks_join_a_bucket_until_it_has_40m_parameters():
-    # The embedding has 0.5M parameters and a layer 4.2M, so the first bucket takes ten layers.
+    # The head has 0.5M parameters and a layer 4.2M, so the bucket that fills first takes ten layers.
     rows = rows_of("REDUCE_GRAD", layers=12, devices=2, zero=0, overlap=["dp_grad"])
-    assert [row["of"] for row in rows] == ["layer 10 to head", "embedding to layer 9"]
-    assert moved(rows[1]) == [("all_reduce", "dp", 4 * (VOCAB * HIDDEN + 10 * LAYER))]
+    assert [row["of"] for row in rows] == ["layer 2 to head", "embedding to layer 1"]
+    assert moved(rows[1]) == [("all_reduce", "dp", 4 * (VOCAB * HIDDEN + 2 * LAYER))]
 
 
 def test_experts_have_a_data_parallel_group_of_their_own():
@@ -120,8 +120,9 @@ def test_the_command_prints_lines_or_json(capsys):
     lines = stepsim(capsys, "program", "mixtral-8x7b", "--rank", "1")[0].splitlines()
     rows = stepsim(capsys, "program", "mixtral-8x7b", "--rank", "1", "--json")[0]
     assert len(lines) == len(rows)
-    assert lines[0] == "1RECV_F0"
-    assert rows[0] == {"action": "RECV_F", "stage": 1, "micro_batch": 0}
+    assert lines[0].startswith("1UNSHARD ")
+    assert lines[2] == "1RECV_F0"
+    assert rows[2] == {"action": "RECV_F", "stage": 1, "micro_batch": 0}
     with pytest.raises(sim.ScenarioError, match="no pipeline rank 2; with pp = 2 they are 0 to 1"):
         sim.program(toy(devices=2, pp=2), 2)
 

@@ -20,6 +20,7 @@ MOE = {
     "layout": {"ep": 4},
     "training": {"seq_len": 1024, "global_batch": 8},
     "software": "ideal",
+    "routing": {"load": "balanced"},
 }  # fmt: skip
 HOT = [5, 5, 1, 1, 1, 1, 1, 1]
 

@@ -55,7 +55,9 @@ def test_every_order_that_the_rules_allow_is_complete_and_runs(schedule):
                 continue
             allowed += 1
             for paired in (False, True):
-                order = generate(schedule, config := ScheduleConfig(pp, batches, vpp, paired))
+                order = generate(
+                    schedule, config := ScheduleConfig(pp, batches, vpp, paired, scenario.microbatch_group)
+                )
                 validate_schedule(order, pp, scenario.layout.stages, batches)
                 for rank, actions in enumerate(order):
                     stages = {each.stage for action in actions for each in action.passes}
@@ -83,8 +85,23 @@ def test_a_faulty_order_is_refused_with_its_fault(rows, message):
 
 
 def test_interleaving_is_refused_where_it_would_deadlock():
-    with pytest.raises(sim.ScenarioError, match="pp = 4 to divide the 5 micro-batches"):
-        toy(layers=12, devices=4, pp=4, vpp=3, global_batch=5)
+    keys = {"layers": 12, "devices": 4, "pp": 4, "vpp": 3}
+    with pytest.raises(sim.ScenarioError, match="at least pp = 4 micro-batches, not 3"):
+        toy(**keys, global_batch=3)
+    with pytest.raises(sim.ScenarioError, match="5 micro-batches in groups of 4 leave a group of fewer"):
+        toy(**keys, global_batch=5, microbatch_group=4)
+
+
+@pytest.mark.parametrize(("batches", "group"), [(8, 4), (5, 5), (10, 5), (11, 6), (9, 5)])
+def test_interleaving_takes_the_smallest_group_that_leaves_none_or_pp_over(batches, group):
+    scenario = toy(layers=8, devices=4, pp=4, vpp=2, global_batch=batches)
+    forwards = [row["stage"] for row in sim.program(scenario) if row["action"] == "F"]
+    assert forwards[: group + 1] == [0] * group + [4]
+
+
+def test_a_remainder_of_micro_batches_leaves_the_bubble_of_interleaving():
+    result = run_stages([chunk(1, 2)], devices=4, pp=4, vpp=2, global_batch=10)
+    assert result.step_time_s == close((2 * 10 + 4 - 1) * (1 + 2))
 
 
 def test_pairs_deadlock_without_one_more_warm_up_forward():

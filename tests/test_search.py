@@ -28,7 +28,7 @@ def found(scenario, vary=None, **options):
 def bounds_of_own_layout(scenario):
     """Time and memory after every tightening, for every ZeRO stage."""
     layout, training = scenario.layout, scenario.training
-    axes = ("tp", "cp", "pp", "vpp", "ep", "etp", "schedule", "sequence_parallel")
+    axes = ("tp", "cp", "pp", "vpp", "ep", "etp", "schedule", "sequence_parallel", "dp_shard")
     vary = {f"layout.{axis}": [getattr(layout, axis)] for axis in axes}
     vary |= {"training.micro_batch": [training.micro_batch], "training.recompute": [training.recompute]}
     vary["layout.zero"] = range(4)

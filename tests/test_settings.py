@@ -68,7 +68,21 @@ CHANGES = [
     ("layout.vpp", 2, OTHER, {}),
     ("layout.zero", 0, SLOWER, {}),
     ("layout.zero", 2, SLOWER, {}),
-    ("layout.zero", 3, SLOWER, {"layout.zero": 2}),
+    ("layout.zero", 3, SLOWER, {"layout.zero": 2, "layout.pp": 1}),
+    ("layout.dp_shard", 2, OTHER, DENSE | {"layout.zero": 3, "layout.pp": 1}),
+    ("layout.reshard_after_forward", False, FASTER, {"layout.zero": 3, "layout.pp": 1}),
+    ("layout.reshard_after_forward", True, SLOWER, {"layout.zero": 3}),
+    ("layout.microbatch_group", 4, OTHER, {"layout.vpp": 2}),
+    ("training.reduce_dtype", "bf16", FASTER, {}),
+    ("software.framework", "deepspeed", SLOWER, {"layout.zero": 2, "layout.pp": 1}),
+    ("software.loss", "unfused", SLOWER, {}),
+    (
+        "software.fp8_param_gather",
+        False,
+        SLOWER,
+        {"training.precision": "fp8", "software.framework": "megatron"},
+    ),
+    ("software.cuda_graph_modules", ["attn"], SLOWER, HOST_BOUND | {"software.cuda_graphs": "partial"}),
     ("layout.prefetch_layers", 3, OTHER, {"layout.zero": 3, "software.overlap": ["dp_param"]}),
     ("layout.sequence_parallel", True, OTHER, DENSE),
     *(("layout.cp_mode", mode, OTHER, {}) for mode in ("alltoall", "allgather")),
@@ -115,7 +129,15 @@ def test_a_setting_moves_the_step(key, value, effect, others):
 
 def test_every_software_and_layout_setting_is_tried():
     tried = {key.split(".")[-1] for key, *_ in CHANGES}
-    elsewhere = {"name", "costs", "schedule_file", "runtime_memory", "fragmentation"}
+    elsewhere = {
+        "name",
+        "costs",
+        "schedule_file",
+        "runtime_memory",
+        "communicator_memory",
+        "fragmentation",
+        "fp8_activation_input",
+    }
     assert {*Software.model_fields, *Costs.model_fields, *Layout.model_fields} - tried == elsewhere
 
 
@@ -174,6 +196,11 @@ def test_a_ring_hides_all_that_attention_can_cover():
     [
         ({"layout.cp_mode": "alltoall"}, "cp_mode"),
         ({"layout.prefetch_layers": 3}, "prefetch_layers"),
+        ({"layout.reshard_after_forward": False}, "reshard_after_forward"),
+        ({"layout.microbatch_group": 2}, "microbatch_group"),
+        ({"software.cuda_graph_modules": ["attn"]}, "cuda_graph_modules"),
+        ({"software.fp8_activation_input": True}, "fp8_activation_input"),
+        ({"software.fp8_param_gather": False}, "fp8_param_gather"),
         ({"layout.partition_activations": True}, "partition_activations"),
         ({"training.recompute": ["moe_act", "mla_up_proj"]}, "mla_up_proj or moe_act"),
         ({"cluster.device.flops.fp4": "400 TFLOP/s"}, "fp4"),

@@ -1,5 +1,6 @@
 # Plain rooflines, links at their stated rates and a free host: for checking by hand.
 name: ideal
+framework: generic
 exact: true
 attention: flash
 overlap: []

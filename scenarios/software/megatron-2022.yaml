@@ -1,5 +1,6 @@
 # Megatron-LM before TransformerEngine, and Megatron-DeepSpeed.
 name: megatron-2022
+framework: deepspeed
 exact: false
 attention: flash
 overlap: []
@@ -26,5 +27,6 @@ costs:
   exchange_delay: 0.357
   collective_compute_share: 0.139
   dispatch_compute_share: 0.156
-  runtime_memory: 2.5 GiB
+  runtime_memory: 1 GiB
+  communicator_memory: 220 MiB
   fragmentation: 0.04

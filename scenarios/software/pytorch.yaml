@@ -1,5 +1,6 @@
 # Eager PyTorch, with FSDP or a plain pipeline.
 name: pytorch
+framework: pytorch
 exact: false
 attention: flash
 overlap: [dp_grad, dp_param]
@@ -26,5 +27,6 @@ costs:
   exchange_delay: 0.357
   collective_compute_share: 0.124
   dispatch_compute_share: 0.156
-  runtime_memory: 2.5 GiB
+  runtime_memory: 1 GiB
+  communicator_memory: 220 MiB
   fragmentation: 0.06

@@ -2,8 +2,10 @@
 # Kernels and collectives keep Megatron-Core's efficiencies, so that a chip does not win by its software alone.
 base: megatron-core
 name: static-graph
+framework: generic
 cuda_graphs: full
 costs:
   step_overhead: 0 us
   runtime_memory: 1 GiB
+  communicator_memory: 0 MiB
   fragmentation: 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sim.model.sharding import sharding_of
 from sim.spec.routing import Routing
 from sim.spec.scenario import Scenario
 
@@ -15,11 +16,30 @@ def idle_settings(scenario: Scenario) -> Iterator[str]:
         yield "prefetch_layers acts only under ZeRO-3 with the dp_param overlap."
     if layout.partition_activations and (layout.sequence_parallel or layout.tp == 1):
         yield "Each rank keeps only its own tokens already, so partition_activations has nothing to act on."
+    if layout.dp_shard and not layout.zero:
+        yield "ZeRO-0 shards nothing, so dp_shard has nothing to act on."
+    if layout.reshard_after_forward is not None and layout.zero < 3:
+        yield "reshard_after_forward acts only under ZeRO-3."
+    if layout.microbatch_group and not (layout.schedule == "interleaved" and layout.vpp > 1):
+        yield "microbatch_group acts only on an interleaved schedule."
+    yield from _of_software(scenario)
     if absent := _absent_modules(scenario):
         yield f"The model has no {' or '.join(absent)} to recompute."
     if scenario.cluster.device.flops.fp4:
         yield "No precision uses the device's fp4 peak."
     yield from _of_experts(scenario)
+
+
+def _of_software(scenario: Scenario) -> Iterator[str]:
+    software, quantized = scenario.software, scenario.training.gemm_format.quantized_from
+    if software.cuda_graph_modules and software.cuda_graphs != "partial":
+        yield "cuda_graph_modules acts only on partial graphs."
+    if software.fp8_activation_input and not (quantized and scenario.model.moe):
+        yield "fp8_activation_input acts only on routed experts in fp8."
+    if not software.fp8_param_gather and (not quantized or software.framework == "generic"):
+        yield "fp8_param_gather acts only in fp8, under Megatron or PyTorch."
+    if scenario.overlaps("dp_grad") and not sharding_of(scenario).reduce.overlapped:
+        yield "In a pipeline, FSDP2 reduces gradients after a stage's last pass, so dp_grad hides nothing."
 
 
 def _absent_modules(scenario: Scenario) -> list[str]:
@@ -36,7 +56,7 @@ def _absent_modules(scenario: Scenario) -> list[str]:
 
 def _of_experts(scenario: Scenario) -> Iterator[str]:
     if scenario.model.moe is None:
-        if scenario.routing != Routing():
+        if scenario.routing not in (Routing(), Routing(load="balanced")):
             yield "The model is dense, so the routing section has nothing to act on."
         return
     if scenario.routing.pad and scenario.software.dispatcher in ("deepep", "hybridep"):

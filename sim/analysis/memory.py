@@ -6,28 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sim.analysis.model_states import Footprint, model_states
 from sim.cost.step import StageAmounts
-from sim.hardware.kernel import Amount
 from sim.model.block import Block, Bytes
-from sim.model.parameters import Numel, local_numel
-from sim.model.sharding import Sharding, sharding_of
 from sim.pipeline.actions import Action, ActionType
 from sim.pipeline.pipeline import Pipeline
 from sim.spec.arrays import Floats
-from sim.spec.scenario import Scenario
 
 # How an action changes the micro-batches whose saved tensors a stage holds.
 _SAVES = {"F": 1, "B": -1, "W": -1}
-
-
-class Footprint(NamedTuple):
-    """Allocated bytes on one rank."""
-
-    weights: Amount
-    gradients: Amount
-    optimizer: Amount
-    activations: Amount
-    buffers: Amount
 
 
 @dataclass(frozen=True)
@@ -38,40 +25,6 @@ class Usage:
     column: int  # that rank's
     during: Floats  # [compute action]: the most while it runs
     after: Floats  # [compute action]
-
-
-def resident(
-    scenario: Scenario, sharding: Sharding, numel: Numel, largest: Callable[[int], Amount]
-) -> Footprint:
-    """The states that stay all step, and room for whole layers of those that are sharded. Takes arrays.
-
-    `largest(n)` gives the elements in the rank's n largest blocks.
-    """
-    training, buffers = scenario.training, 0.0
-    is_split = sharding.kept(numel, True) < numel.total
-    for sync in (sharding.gather, sharding.reduce):
-        if sync and sync.every_pass:
-            buffers += is_split * largest(sync.layers_held) * sync.element_bytes
-    return Footprint(
-        sharding.kept(numel, sharding.weights) * training.element_bytes,
-        sharding.kept(numel, sharding.gradients) * training.gradient_bytes,
-        sharding.kept(numel, sharding.optimizer) * training.optimizer_bytes,
-        0.0,
-        buffers,
-    )
-
-
-def reserved(scenario: Scenario, allocated: Amount) -> Amount:
-    """The bytes that a device needs, with the runtime's own memory and fragmentation."""
-    costs = scenario.software.costs
-    return (
-        allocated if scenario.software.exact else allocated * (1 + costs.fragmentation) + costs.runtime_memory
-    )
-
-
-def fits(scenario: Scenario, allocated: Amount) -> Amount:
-    """Whether a device can allocate this many bytes."""
-    return reserved(scenario, allocated) <= scenario.cluster.device.memory
 
 
 class Lifetimes:
@@ -113,19 +66,7 @@ class Allocator:
     """The memory of one pipeline rank's program. Each rank group adds only its own amounts."""
 
     def __init__(self, pipeline: Pipeline, pp_rank: int, actions: list[Action]) -> None:
-        scenario, blocks, sharding = (
-            pipeline.scenario,
-            pipeline.blocks_on(pp_rank),
-            sharding_of(pipeline.scenario),
-        )
-        sizes = sorted((block.numel.total for block in blocks), reverse=True)
-        numel = local_numel(pipeline.parameters_on(pp_rank))
-        self._resident = resident(scenario, sharding, numel, lambda count: sum(sizes[:count]))
-        if not (scenario.software.exact or sharding.gradients):
-            # Autograd holds one layer's gradients in the weights' type, before they join the step's.
-            experts = scenario.local_experts or 1
-            layer = max((each.numel.dense + each.numel.expert / experts for each in blocks), default=0.0)
-            self._resident = self._resident._replace(buffers=layer * scenario.training.element_bytes)
+        self._resident = model_states(pipeline, pp_rank, actions)
         self._bytes = {stage: _stage_bytes(pipeline.blocks[stage]) for stage in pipeline.placement[pp_rank]}
         self._lifetimes = Lifetimes(actions, pipeline.overlaps)
 

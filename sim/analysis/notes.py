@@ -7,6 +7,7 @@ from sim.analysis.confidence import Confidence
 from sim.analysis.idle_settings import idle_settings
 from sim.analysis.run import Run
 from sim.cost.symmetry import is_exact
+from sim.model.cuda_graphs import captures_iteration
 from sim.model.dispatcher import deduplicates
 from sim.routing.loads import groups_differ
 from sim.routing.replay import plans_placement
@@ -29,7 +30,7 @@ def warnings(run: Run, memory: dict[str, Any]) -> list[str]:
     if not memory["fits"]:
         needs = f"{memory['peak_bytes'] / GIB:.1f} GiB"
         if memory["reserved_bytes"] > memory["peak_bytes"]:
-            needs += f" ({memory['reserved_bytes'] / GIB:.1f} GiB with runtime and fragmentation)"
+            needs += f" ({memory['reserved_bytes'] / GIB:.1f} GiB with runtime, buffers and fragmentation)"
         found.append(
             f"Does not fit in memory: rank {memory['rank']} needs {needs} of "
             f"{memory['capacity_bytes'] / GIB:.1f} GiB. "
@@ -40,6 +41,13 @@ def warnings(run: Run, memory: dict[str, Any]) -> list[str]:
             f"The ep overlap has no effect: {scenario.layout.schedule} pairs no forward with a "
             "backward here. Use 1f1b, interleaved or dualpipe, with more micro-batches."
         )
+    if scenario.software.cuda_graphs == "full" and not captures_iteration(scenario):
+        found.append(
+            "No graph can hold a whole iteration of this dropless MoE, so partial graphs were simulated. "
+            "Set software.dispatcher to hybridep, or pad the experts to a capacity."
+        )
+    if scenario.software.framework == "deepspeed" and scenario.layout.zero > 1 and scenario.layout.pp > 1:
+        found.append("DeepSpeed refuses ZeRO-2 and 3 in a pipeline; set layout.zero to 1.")
     if scenario.layout.tp > scenario.cluster.scale_up.size and not scenario.cluster.graph:
         found.append(
             f"tp = {scenario.layout.tp} spans nodes of {scenario.cluster.scale_up.size}, so it "
@@ -58,7 +66,13 @@ def _memory_remedy(scenario: Scenario, memory: dict[str, Any]) -> str:
         }
     else:
         degrees = "a larger pp, ep or tp" if scenario.model.moe else "a larger pp or tp"
-        remedies = {"a higher zero stage": scenario.layout.zero < 3, degrees: True}
+        layout = scenario.layout
+        remedies = {
+            "a higher zero stage": layout.zero < 3 and layout.pp == 1,
+            "a larger dp_shard": scenario.shard_replicas > 1,
+            "reshard_after_forward": layout.zero == 3 and not layout.reshards_after_forward,
+            degrees: True,
+        }
     return ", ".join(remedy for remedy, applies in remedies.items() if applies)
 
 
@@ -116,6 +130,8 @@ def _experts(run: Run) -> Iterator[str]:
             f"Rows past capacity factor {routing.capacity_factor:g}, for each sender and expert, "
             f"are dropped; slots are {fate}."
         )
+    if captures_iteration(scenario) and scenario.software.framework != "generic" and not routing.pad:
+        yield "A graph of the iteration needs a capacity for each rank's rows, which is taken never to bind."
     if plans_placement(scenario):
         known = "their lasting popularity"
         if loads.replay:

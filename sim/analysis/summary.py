@@ -9,7 +9,8 @@ from sim.analysis.breakdown import KINDS, TRAFFIC, break_down
 from sim.analysis.confidence import confidence
 from sim.analysis.group_timeline import GroupTimeline
 from sim.analysis.ledger import Ledger
-from sim.analysis.memory import Allocator, Usage, fits, reserved
+from sim.analysis.memory import Allocator, Usage
+from sim.analysis.reserved import fits, pool_bytes, reserved
 from sim.analysis.result import Details, Result
 from sim.analysis.run import Run
 from sim.model.moe import expert_rows
@@ -71,11 +72,11 @@ def usage_of(run: Run) -> list[Usage]:
 def memory_of(run: Run, usage: list[Usage]) -> dict[str, Any]:
     """A result's `memory`: that of the fullest rank."""
     group = max(run.world.groups, key=lambda group: sum(usage[group.index].peak))
-    worst = usage[group.index]
+    worst, pools = usage[group.index], pool_bytes(run.pipeline)
     return _parts(worst) | {
-        "reserved_bytes": reserved(run.scenario, sum(worst.peak)),
+        "reserved_bytes": reserved(run.scenario, sum(worst.peak), pools),
         "capacity_bytes": run.scenario.cluster.device.memory,
-        "fits": fits(run.scenario, sum(worst.peak)),
+        "fits": fits(run.scenario, sum(worst.peak), pools),
         "rank": run.world.rank_at(group, worst.column),
         "position": group.pp_rank,
     }

@@ -5,6 +5,7 @@ import numpy as np
 from sim.cost.actions import CostedAction
 from sim.cost.model import CostModel
 from sim.hardware.spread import host_slowdown
+from sim.model.cuda_graphs import captures_iteration
 from sim.pipeline.actions import ActionType
 from sim.pipeline.rank_schedule import RankSchedule
 
@@ -19,7 +20,7 @@ def host_stalls(model: CostModel, schedule: RankSchedule, actions: list[CostedAc
     has synchronised the host.
     """
     scenario, costs, slowdown = model.scenario, model.scenario.software.costs, host_slowdown(model.scenario)
-    action_time = 0.0 if scenario.software.cuda_graphs == "full" else costs.action_time * slowdown
+    action_time = 0.0 if captures_iteration(scenario) else costs.action_time * slowdown
     before = schedule.usual_predecessor if scenario.layout.pp == 1 or scenario.overlaps("pp") else {}
     durations = list(map(_usual_durations, actions))
     began: dict[ActionType, float] = {}  # the host's lead at the start of each type of action

@@ -10,6 +10,7 @@ from sim.cost.kernel_table import KernelTable
 from sim.hardware.kernel import Kernel, Quantity
 from sim.hardware.roofline import fixed_time, kernel_time
 from sim.hardware.spread import host_slowdown, slowest_device
+from sim.model.cuda_graphs import captures_iteration
 from sim.model.operator import Collective, is_dispatch
 from sim.pipeline.ops import ActionOps
 from sim.pipeline.segments import Segment
@@ -42,7 +43,7 @@ class KernelCosts:
 
     def __init__(self, scenario: Scenario) -> None:
         self._device, self._software = slowest_device(scenario.cluster), scenario.software
-        self._host_slowdown = host_slowdown(scenario)
+        self._host_slowdown, self._one_graph = host_slowdown(scenario), captures_iteration(scenario)
         self._seconds: dict[tuple[object, ...], float] = {}
         self._tables = cache(partial(KernelTable, self._device, self._software))
         self.of, self.of_ops = cache(self._of_segment), cache(self._of_ops)
@@ -96,7 +97,9 @@ class KernelCosts:
             return 0.0
         costs = self._software.costs
         seconds = kernel.launches * costs.launch_time + kernel.grouped_experts * costs.expert_launch_time
-        return self._on_host(seconds, kernel.graphable)
+        # A framework's graph of the iteration leaves the optimizer out.
+        eager = kernel.phase == "optimizer" and self._software.framework != "generic"
+        return self._on_host(seconds, kernel.graphed or (self._one_graph and not eager))
 
     def _collective_launch(self, collective: Collective) -> float:
         # HybridEP works out its sizes and order on the device, so the host sees a plain collective.
@@ -105,9 +108,7 @@ class KernelCosts:
             self._software.costs,
         )
         seconds = costs.collective_launch_time if plain else costs.dispatch_launch_time
-        return self._on_host(seconds, collective.graphable)
+        return self._on_host(seconds, collective.graphed or self._one_graph)
 
-    def _on_host(self, seconds: float, graphable: bool) -> float:
-        graphs = self._software.cuda_graphs
-        free = self._software.exact or graphs == "full" or (graphs == "partial" and graphable)
-        return 0.0 if free else seconds * self._host_slowdown
+    def _on_host(self, seconds: float, graphed: bool) -> float:
+        return 0.0 if self._software.exact or graphed else seconds * self._host_slowdown

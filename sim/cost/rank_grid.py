@@ -8,6 +8,11 @@ from sim.model.operator import Group
 from sim.spec.arrays import Ints
 from sim.spec.scenario import Scenario
 
+_HSDP: dict[Group, tuple[Group, Group]] = {
+    "dp": ("dp_shard", "dp_replicate"),
+    "edp": ("edp_shard", "edp_replicate"),
+}
+
 
 class RankGrid:
     """The process groups and replicas of pipeline rank 0; add `offsets[pp_rank]` for any other.
@@ -34,6 +39,12 @@ class RankGrid:
                 "experts": expert.reshape(-1, layout.ep * layout.etp),  # each row is [ep, etp]
                 "edp": expert.reshape(scenario.expert_dp, -1).T,
             }
+        if (copies := scenario.shard_replicas) > 1:  # neighbouring ranks share, and the rest replicate
+            for whole, (shard, replicate) in _HSDP.items():
+                if whole in self.groups:
+                    ranks = self.groups[whole].reshape(len(self.groups[whole]), copies, -1)
+                    self.groups[shard] = ranks.reshape(-1, ranks.shape[2])
+                    self.groups[replicate] = ranks.swapaxes(1, 2).reshape(-1, copies)
         self.replicas, self._replica_of = self._tie_together(np.sort(dense[0].ravel()))
 
     def groups_by_replica(self, kind: Group) -> Ints:

@@ -1,6 +1,6 @@
 """A program and its costs, as the engine's tasks."""
 
-from collections import deque
+from collections import defaultdict, deque
 from functools import cache
 from typing import cast
 
@@ -39,8 +39,9 @@ class TaskBuilder:
 
     def _add_rank(self, pp_rank: int, actions: list[Action], streams: list[ComputeStream]) -> None:
         self._pp_rank, self._streams, number = pp_rank, streams, 0
-        self._last_sync: list[Task] = []  # gathers and reductions follow each other on a stream of their own
-        self._gathers: deque[Task] = deque()  # that nothing has waited for yet
+        # The last task on each data-parallel stream: that of the shards, and that between HSDP's replicas.
+        self._last_sync: dict[bool, Task] = {}
+        self._gathers: defaultdict[tuple[int, int], deque[Task]] = defaultdict(deque)  # not yet waited for
         for action in actions:
             match action.kind:
                 case "F" | "B" | "I" | "W" | "OVERLAP_F_B" | "OPTIMIZER":
@@ -57,6 +58,8 @@ class TaskBuilder:
                         stream.wait_for_stage(task)
                 case "SYNC_GRAD" | "GRAD_NORM":
                     self._meet(action)
+                case "RESHARD":  # which takes no time
+                    pass
                 case _:
                     self._data_parallel(action, [stream.settled() for stream in streams])
 
@@ -64,25 +67,35 @@ class TaskBuilder:
         """A task for each stretch of ops between two hooks."""
         done = 0
         for op, hook in action.hooks:
-            if hook.kind != "RESHARD":  # which takes no time
+            if hook.kind != "RESHARD":
                 for stream in self._streams if op > done else ():
                     stream.run(action, number, done, op)
-                self._data_parallel(hook, [stream.tail for stream in self._streams])
+                self._data_parallel(
+                    hook, [task for each in self._streams for task in (each.tail, *each.waits)]
+                )
                 done = op
         for stream in self._streams:
             stream.run(action, number, done)
 
     def _data_parallel(self, action: Action, after: list[Task]) -> None:
         """These collectives span all replicas, so each is one task."""
+        issued: list[Task] = []
         for collective in action.collectives:
-            (costed,) = self._costed(collective, (self._pp_rank,), True)
-            self._last_sync = [self._new_task(action, [*after, *self._last_sync], costed)]
-        if action.blocking or action.kind.startswith("WAIT"):
-            awaited = self._gathers.popleft() if action.kind == "WAIT_UNSHARD" else self._last_sync[0]
-            for stream in self._streams:
-                stream.waits.append(awaited)
-        elif action.kind == "UNSHARD":
-            self._gathers += self._last_sync
+            (costed,), stream = (
+                self._costed(collective, (self._pp_rank,), True),
+                collective.group.endswith("replicate"),
+            )
+            earlier = [self._last_sync[stream]] if stream in self._last_sync else []
+            self._last_sync[stream] = self._new_task(action, [*after, *earlier, *issued], costed)
+            issued = [self._last_sync[stream]]
+        if action.kind == "WAIT_UNSHARD":
+            issued = [self._gathers[action.stage, action.bucket].popleft()]
+        elif action.kind == "WAIT_REDUCE_GRAD":
+            issued = list(self._last_sync.values())
+        elif action.kind == "UNSHARD" and not action.blocking:
+            self._gathers[action.stage, action.bucket] += issued
+        for each in self._streams if action.blocking or not action.collectives else ():
+            each.waits += issued
 
     def _send_tasks(self, action: Action, sender: int) -> list[Task]:
         """The end that comes first makes the tasks, and the other tells them their links."""
@@ -130,9 +143,10 @@ class TaskBuilder:
             )
             return communicator, transfer, usual[1]
 
-        if collective.group in ("dp", "edp"):
+        if "dp" in collective.group:
             groups = world.grid.groups[collective.group][None] + world.grid.offsets[pp_ranks[0]]
-            return [costed(groups, tuple(each.index for each in world.groups_at(pp_ranks[0])), pp_ranks)]
+            members = tuple(each.index for each in world.groups_at(pp_ranks[0]))
+            return [costed(groups, members, (pp_ranks, collective.group.endswith("replicate")))]
         return [
             costed(
                 world.peers(ends)

@@ -54,7 +54,7 @@ class Kernel:
     grouped_experts: int = 0  # that the host sets up for a grouped GEMM
     phase: Phase = "forward"
     quantity: Quantity | None = None
-    graphable: bool = True  # its shapes are static, so a partial CUDA graph can hold it
+    graphed: bool = False  # whether its module's CUDA graph launches it
     weight_gradient: bool = False
     weight_bytes: float = 0.0  # moved once for any amount of the quantity above zero
     weight_extra_bytes: float = 0.0

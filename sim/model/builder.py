@@ -7,6 +7,7 @@ from sim.hardware.gemm import Gemm
 from sim.hardware.kernel import Kernel, Phase, Quantity
 from sim.model.operator import Call, Collective, Operator, Pattern
 from sim.model.parameters import Parameter
+from sim.spec.number_formats import FP32
 from sim.spec.scenario import Scenario
 
 # Without its fusion an operator makes this many times the traffic, in this many launches.
@@ -59,8 +60,7 @@ class Builder:
 
     def kernel(self, name: str, family: str, moved: float, phase: Phase, **fields: Any) -> Kernel:
         """A kernel that moves at least `moved` bytes, with any further fields of `Kernel`."""
-        static = not self.quantity or self.scenario.routing.pad
-        return Kernel(name, family, moved, phase=phase, quantity=self.quantity, graphable=static, **fields)
+        return Kernel(name, family, moved, phase=phase, quantity=self.quantity, **fields)
 
     def vector_kernel(
         self,
@@ -74,7 +74,7 @@ class Builder:
         launches: float = 1,
     ) -> Kernel:
         """A kernel with no GEMM. Unless its family is fused, it moves more bytes in more launches."""
-        if family in UNFUSED and family not in self.scenario.software.fused:
+        if family in UNFUSED and not self.scenario.software.fuses(family):
             traffic, more_launches = UNFUSED[family]
             extra, launches = (moved + extra) * traffic - moved, launches * more_launches
         return self.kernel(
@@ -104,7 +104,8 @@ class Builder:
         """An RMSNorm or LayerNorm of [rows, width]. Its readers save `kept_bytes` for each output element."""
         vectors = 2 if self.scenario.model.norm == "layer" else 1  # a scale, and perhaps a shift
         weight = Parameter((vectors * width,), self.scenario.training.activation_format)
-        saved = rows * width * kept_bytes
+        # Unfused, it saves its input in fp32, and the normalised one too.
+        saved = rows * width * (kept_bytes + FP32.bytes * (not self.scenario.software.fuses("norm")))
         return self.elementwise(
             name, "norm", rows * width, (2, 3), launches=(1, 2), saved=saved, parameters=(weight,)
         )

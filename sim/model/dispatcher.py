@@ -1,6 +1,7 @@
 """The token dispatchers: the permutations and collectives that take rows to their experts and back."""
 
 from sim.model.builder import Builder
+from sim.model.cuda_graphs import captures_iteration, in_graph
 from sim.model.operator import Collective, Group, HostSync, Operator, Pattern, Traffic
 from sim.spec.model import Moe
 from sim.spec.number_formats import DISPATCH_FORMATS
@@ -30,22 +31,21 @@ def dispatch_and_combine(ops: Builder, routed: Builder, moe: Moe) -> tuple[list[
         if deduplicates(scenario):
             steps.append(_permutation(routed, "permute", 2 * hidden))
         else:
-            steps.insert(0, _permutation(ops, "permute", tokens * (1 + moe.top_k) * hidden, launches=4))
+            there, back = _permutation(ops, "permute", tokens * (1 + moe.top_k) * hidden, launches=4)
+            steps.insert(0, (in_graph(scenario, "moe_preprocess", [there])[0], back))
             if scenario.local_experts > 1 and layout.ep * layout.etp > 1:
                 # Rows arrive by sender, and experts want them by expert.
                 steps.append(_permutation(routed, "sort", 2 * hidden))
     # The host sizes the experts' launches from the token counts, unless shapes are static.
-    sync = () if _has_static_shapes(scenario) else (HostSync(),)
+    sync = () if scenario.routing.pad or captures_iteration(scenario) else (HostSync(),)
     received = routed.operator(
         "moe.received", sync, saved=hidden * ops.operand, working=2 * hidden * ops.element
     )
     dispatch = [there for there, _ in steps]
     dispatch.insert(0 if dispatcher == "hybridep" else 1, received)
-    return dispatch, [back for _, back in reversed(steps)]
-
-
-def _has_static_shapes(scenario: Scenario) -> bool:
-    return scenario.routing.pad or scenario.software.cuda_graphs == "full"
+    # PyTorch's models weigh an expert's output by its score, and Megatron its activation.
+    weighed = hidden * ops.element * (scenario.software.framework == "pytorch")
+    return dispatch, [routed.operator("moe.weigh", saved=weighed), *(back for _, back in reversed(steps))]
 
 
 def _collectives(
@@ -57,9 +57,9 @@ def _collectives(
         return ops.operator(name), ops.operator(name)
     sent = DISPATCH_FORMATS[scenario.software.dispatch_dtype or scenario.training.activation_dtype]
     traffic: Traffic = "tp" if group == "etp" else "ep"
-    elements, static = scenario.model.hidden * rows, _has_static_shapes(scenario)
+    elements = scenario.model.hidden * rows
     there, back = (
-        Collective(f"{name}.{each}", traffic, each, group, elements * size, ops.quantity, graphable=static)
+        Collective(f"{name}.{each}", traffic, each, group, elements * size, ops.quantity)
         for each, size in zip(patterns, (sent.bytes, ops.element), strict=True)
     )
     return ops.operator(there.name, (there,), (back,)), ops.operator(back.name, (back,), (there,))

@@ -1,6 +1,7 @@
 """The two ends of a model: the embedding, and the head with the loss."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from sim.model.builder import Builder
 from sim.model.linear import linear
@@ -9,6 +10,25 @@ from sim.model.parameters import Parameter
 from sim.spec.number_formats import FP32
 
 LOSS_FLOPS = 6  # for each logit
+
+
+class LossMemory(NamedTuple):
+    """The copies of the logits that a cross entropy holds: each as (in the activations' format, in fp32)."""
+
+    saved: tuple[int, int]
+    working: tuple[int, int]  # at its fullest moment, beside those that are saved
+    chunks: int = 1  # of the tokens, whose logits exist one after another
+
+
+LOSSES = {
+    "unfused": LossMemory((0, 1), (1, 0)),  # Megatron's, which works in place on an fp32 copy
+    "eager": LossMemory((1, 0), (3, 0)),  # PyTorch's: the model's output, and two gradients
+    "eager-fp32": LossMemory((0, 1), (0, 2)),  # the same on `logits.float()`, with the output freed
+    "native": LossMemory((0, 1), (1, 1)),  # Megatron's compiled one, which works out of place
+    "te": LossMemory((1, 0), (0, 0)),  # TransformerEngine's, whose gradient overwrites the logits
+    "compiled": LossMemory((1, 0), (1, 0)),
+    "chunked": LossMemory((0, 0), (1, 2), chunks=8),
+}
 
 
 def embedding(ops: Builder) -> Operator:
@@ -37,16 +57,18 @@ def head(ops: Builder, own_weight: bool) -> list[Operator]:
     logits, shape = ops.tokens * model.vocab / scenario.layout.tp, (model.hidden, model.vocab)
     output = linear(ops, "head", "head", ops.tokens, shape, split="column", high_precision=True)
     loss = ops.elementwise("loss", "loss", logits, (3, 2), flops=LOSS_FLOPS, launches=(4, 2))
-    fused = "loss" in scenario.software.fused  # then the gradient overwrites the logits
+    held = LOSSES[scenario.software.loss_kind]
+    copies, chunks = (held.saved, held.working), held.chunks
+    saved, working = (logits * (narrow * ops.element + wide * FP32.bytes) / chunks for narrow, wide in copies)
     return [
         ops.operator("head.input", saved=scenario.local_tokens * model.hidden * ops.element),
         ops.norm("head.norm", scenario.local_tokens, model.hidden, ops.element),
-        output if own_weight else replace(output, parameters=()),
+        replace(output, parameters=output.parameters * own_weight, working=output.working / chunks),
         replace(
             loss,
             forward=(*loss.forward, *ops.tp_collective("loss", "all_reduce", 3 * ops.tokens * FP32.bytes)),
-            saved=logits * (ops.element if fused else FP32.bytes),
-            working=logits * (0 if fused else ops.element),
+            saved=saved,
+            working=working,
         ),
     ]
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from sim.model.attention import attention
 from sim.model.block import Block, assemble
 from sim.model.builder import Builder
+from sim.model.cuda_graphs import captured_modules, in_graph
 from sim.model.mla import latent_attention
 from sim.model.mlp import dense_ffn
 from sim.model.moe import moe_ffn
@@ -20,13 +21,16 @@ def layer_block(ops: Builder, layer: LayerSpec) -> Block:
     """The block of one kind of layer, with the scenario's recomputation."""
     scenario = ops.scenario
     hidden_states = scenario.local_tokens * scenario.model.hidden * ops.element
-    checkpoint, ops = _checkpoint(ops, hidden_states), ops.within("full")
-    first = [*MIXERS[layer.mixer](ops, layer), *_residual(ops, "attention")]
+    inputs = [_checkpoint(ops, hidden_states)]
+    if captured_modules(scenario):  # a graph reads a copy of its input, at a fixed address
+        inputs.append(ops.operator("graph.input", saved=hidden_states))
+    ops = ops.within("full")
+    first = in_graph(scenario, "attn", [*MIXERS[layer.mixer](ops, layer), *_residual(ops, "attention")])
     ffn_input = ops.operator("ffn.input", saved=hidden_states)
-    second = [ffn_input, *FFNS[layer.ffn](ops, layer), *_residual(ops, "ffn")]
+    second = in_graph(scenario, layer.ffn, [ffn_input, *FFNS[layer.ffn](ops, layer), *_residual(ops, "ffn")])
     if scenario.training.recompute == "full":
-        return assemble([first + second, [checkpoint]], ["full"])
-    return assemble([[checkpoint], first, second], scenario.training.recomputed_modules)
+        return assemble([first + second, inputs], ["full"])
+    return assemble([inputs, first, second], scenario.training.recomputed_modules)
 
 
 def _checkpoint(ops: Builder, size: float) -> Operator:

@@ -19,9 +19,10 @@ def mlp(ops: Builder, name: str, rows: float, width: int) -> list[Operator]:
     """The up projection, activation and down projection of [rows, hidden], with `width` columns in all."""
     model, layout, routed = ops.scenario.model, ops.scenario.layout, ops.quantity
     branches, elements = 2 if model.gated else 1, rows * width / (layout.etp if routed else layout.tp)
-    # As in DeepSeek-V3, an activation that is recomputed keeps its input in the run's precision.
-    recomputed = routed and "moe_act" in ops.scenario.training.recomputed_modules
-    saved = branches * elements * (ops.operand if recomputed else ops.element)
+    software = ops.scenario.software
+    saved = branches * elements * (ops.operand if routed and software.fp8_activation_input else ops.element)
+    # An unfused gate also saves its activated branch, for the product's backward pass.
+    activated = elements * ops.element * (model.gated and not software.fuses("activation"))
     up, down = (model.hidden, branches * width), (width, model.hidden)
     return [
         linear(ops, f"{name}.up", name, rows, up, split="column", bias=model.ffn_bias, saved=saved),
@@ -31,7 +32,7 @@ def mlp(ops: Builder, name: str, rows: float, width: int) -> list[Operator]:
             elements,
             (branches + 1, 2 * branches + 1),
             flops=ACTIVATION_FLOPS,
-            saved=elements * ops.operand,
+            saved=elements * ops.operand + activated,
         ),
         linear(ops, f"{name}.down", name, rows, down, split="row", bias=model.ffn_bias),
     ]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sim.hardware.kernel import Kernel, Quantity
 from sim.model.builder import Builder
+from sim.model.cuda_graphs import in_graph
 from sim.model.dispatcher import dispatch_and_combine
 from sim.model.linear import linear
 from sim.model.mlp import mlp
@@ -35,7 +36,12 @@ def moe_ffn(ops: Builder, layer: LayerSpec) -> list[Operator]:
         add = ops.elementwise("shared.add", "residual", scenario.local_tokens * scenario.model.hidden, (3, 3))
         shared = [*first, *last, add]
     experts = mlp(routed, "experts", 1, moe.expert_hidden)
-    return [norm, *_router(ops, moe), *shared, *dispatch, *experts, *combine]
+    return [
+        *in_graph(scenario, "moe_router", [norm, *_router(ops, moe), *shared]),
+        *dispatch,
+        *experts,
+        *combine,
+    ]
 
 
 def _router(ops: Builder, moe: Moe) -> list[Operator]:

@@ -8,7 +8,10 @@ from sim.hardware.kernel import Kernel, Quantity
 from sim.model.parameters import Parameter
 
 Traffic = Literal["tp", "cp", "ep", "pp", "dp"]
-Group = Literal["tp", "cp", "ep", "etp", "experts", "dp", "edp", "pp"]
+Group = Literal[
+    "tp", "cp", "ep", "etp", "experts", "pp",
+    "dp", "edp", "dp_shard", "edp_shard", "dp_replicate", "edp_replicate",
+]  # fmt: skip
 Pattern = Literal[
     "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "ring", "dispatch", "combine", "send"
 ]
@@ -26,7 +29,7 @@ class Collective:
     quantity: Quantity | None = None
     overlapped: tuple[Kernel, ...] = ()  # kernels that run while it is in flight
     overlapped_share: float = 1.0  # the rest of them has to wait for it, or it for them
-    graphable: bool = True
+    graphed: bool = False
 
 
 @dataclass(frozen=True, slots=True)

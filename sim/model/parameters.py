@@ -31,11 +31,11 @@ class Numel(NamedTuple):
         return self.dense + self.expert
 
 
-def local_numel(parameters: Iterable[Parameter]) -> Numel:
-    """The elements of these parameters on one rank, before data parallelism shards them."""
+def local_numel(parameters: Iterable[Parameter], in_bytes: bool = False) -> Numel:
+    """The elements of these parameters on one rank before any sharding, or their bytes in their formats."""
     dense = expert = 0.0
     for each in parameters:
-        size = math.prod(each.shape) / each.shards
+        size = math.prod(each.shape) / each.shards * (each.format.bytes if in_bytes else 1)
         dense += 0.0 if each.local_experts else size
         expert += size * each.local_experts
     return Numel(dense, expert)

@@ -31,6 +31,7 @@ class Action(NamedTuple):
     collectives: "tuple[Collective, ...]" = ()
     peers: tuple[int, ...] = ()  # the pipeline ranks that take part, if it spans several
     subject: str = ""  # the parameters that it is about
+    bucket: int = -1  # their first block in the stage
 
     @property
     def passes(self) -> "tuple[Action, ...]":

@@ -27,7 +27,7 @@ def _copies(pipeline: Pipeline, rank: int, sharding: Sharding) -> Iterator[Actio
     def sync(subject: str, name: str, traffic: Traffic, numel: float, peers: tuple[int, ...] = ()) -> Action:
         group: Group = "pp" if peers else "ep"
         pattern: Pattern = "all_reduce" if peers else "all_to_all"
-        size = numel * scenario.training.gradient_bytes
+        size = numel * sharding.reduce.element_bytes
         collective = Collective(f"{name}.{pattern}", traffic, pattern, group, size)
         return Action("SYNC_GRAD", blocking=True, collectives=(collective,), peers=peers, subject=subject)
 

@@ -52,8 +52,8 @@ class Pipeline:
             held = ({each.stage for action in row for each in action.passes} for row in written)
             self.placement = [tuple(sorted(stages)) for stages in held]
         else:  # the tests validate these
-            chunks = layout.fixed_chunks or layout.vpp
-            config = ScheduleConfig(layout.pp, scenario.micro_batches, chunks, scenario.overlaps_dispatch)
+            batches, group = scenario.micro_batches, scenario.microbatch_group
+            config = ScheduleConfig(layout.pp, batches, layout.vpp, scenario.overlaps_dispatch, group)
             self.schedule = cache(partial(schedules, layout.schedule, config))
             self.placement = [SCHEDULES[layout.schedule].stages(config, rank) for rank in self.ranks]
         self.ends_apart = not any({0, layout.stages - 1}.issubset(stages) for stages in self.placement)

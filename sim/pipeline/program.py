@@ -2,10 +2,12 @@
 
 from sim.model.sharding import sharding_of
 from sim.pipeline.actions import Action
-from sim.pipeline.data_parallel import add_reduce_grad, add_unshard
+from sim.pipeline.buckets import Buckets
 from sim.pipeline.optimizer import add_optimizer, add_sync_grad
 from sim.pipeline.pipeline import Pipeline
+from sim.pipeline.reduce_grad import add_reduce_grad
 from sim.pipeline.sends import add_send_recv
+from sim.pipeline.unshard import add_unshard
 
 Program = list[list[Action]]  # for each pipeline rank
 
@@ -18,9 +20,9 @@ def build_program(pipeline: Pipeline) -> Program:
 def rank_program(pipeline: Pipeline, rank: int) -> list[Action]:
     """Everything that one pipeline rank does in one step, in order."""
     scenario, sharding = pipeline.scenario, sharding_of(pipeline.scenario)
-    actions = pipeline.schedule(rank).actions
+    actions, buckets = pipeline.schedule(rank).actions, Buckets(pipeline, rank, sharding)
     actions = add_send_recv(actions, len(pipeline.stages), blocking=not scenario.overlaps("pp"))
-    actions = add_reduce_grad(actions, pipeline, rank, sharding)
+    actions = add_reduce_grad(actions, buckets)
     actions = add_sync_grad(actions, pipeline, rank, sharding)
     actions = add_optimizer(actions, pipeline)
-    return add_unshard(actions, pipeline, rank, sharding)
+    return add_unshard(actions, buckets)

@@ -15,6 +15,7 @@ class ScheduleConfig(NamedTuple):
     micro_batches: int
     chunks: int = 1  # layout.vpp
     combined: bool = False  # Megatron's combined 1F1B, which overlaps forwards with backwards
+    group: int = 0  # the micro-batches that pass a chunk together when interleaved; 0 for `ranks`
 
 
 Generator = Callable[[ScheduleConfig, int], Iterator[Action]]
@@ -77,14 +78,15 @@ def looped_bfs(config: ScheduleConfig, rank: int) -> Iterator[Action]:
 @schedule("interleaved", chunks=None)
 @schedule("1f1b")
 def one_f_one_b(config: ScheduleConfig, rank: int) -> Iterator[Action]:
-    """Megatron's 1F1B, plain or interleaved: micro-batches go through each chunk in groups of `ranks`."""
-    (ranks, batches, chunks, combined), stages = config, looped(config, rank)
-    groups = [range(first, min(first + ranks, batches)) for first in range(0, batches, ranks)]
+    """Megatron's 1F1B, plain or interleaved: micro-batches go through each chunk in groups."""
+    (ranks, batches, chunks, combined, size), stages = config, looped(config, rank)
+    size = size or ranks
+    groups = [range(first, min(first + size, batches)) for first in range(0, batches, size)]
     forwards = [Action("F", stage, batch) for group in groups for stage in stages for batch in group]
     backwards = [Action("B", stage, batch) for group in groups for stage in stages[::-1] for batch in group]
     later = ranks - 1 - rank
     # The halves of an overlapped action must not depend on each other, which takes one more forward.
-    warm_up = 2 * later + (chunks - 1) * ranks + combined if chunks > 1 or combined else later
+    warm_up = 2 * later + (chunks - 1) * size + combined if chunks > 1 or combined else later
     yield from forwards[:warm_up]
     steady = list(zip(forwards[warm_up:], backwards, strict=False))
     for pair in steady:

@@ -28,11 +28,18 @@ class Layout(Section):
     ep: Annotated[Count, Field(le=limits.EXPERT_GROUP)] = 1
     etp: Degree = 1
     zero: Annotated[Literal[0, 1, 2, 3], BeforeValidator(parse_count)] = 1
+    dp_shard: Degree | None = Field(
+        None, description="The data-parallel ranks that ZeRO shards over; default all"
+    )
+    reshard_after_forward: bool | None = Field(None, description="Under ZeRO-3; default: true unless pp > 1")
     sequence_parallel: bool = Field(False, description="Default: true if tp > 1")
     cp_mode: Annotated[Literal["ring", "alltoall", "allgather"], AnyCase] = "ring"
     order: str = Field(MEGATRON_ORDER, description="Rank order; the first varies fastest")
     stage_layers: tuple[CountOrZero, ...] | None = None
     schedule: Annotated[ScheduleName, AnyCase] = "1f1b"
+    microbatch_group: Annotated[Count, Field(le=limits.MICRO_BATCHES)] | None = Field(
+        None, description="Micro-batches that pass a chunk together when interleaved"
+    )
     schedule_file: str | None = Field(None, description="An order in PyTorch's pipelining CSV format")
     partition_activations: bool = Field(False, description="ZeRO-R: shard saved layer inputs over TP")
     prefetch_layers: Annotated[Count, Field(le=64)] = Field(1, description="Gathered ahead under ZeRO-3")
@@ -68,6 +75,19 @@ class Layout(Section):
     def stages(self) -> int:
         """The number of stages that the model is split into."""
         return self.pp * (self.fixed_chunks or self.vpp)
+
+    def microbatch_group_for(self, micro_batches: int) -> int:
+        """The micro-batches that pass a chunk together: by default the fewest that Megatron allows."""
+        if self.schedule != "interleaved" or self.vpp == 1:
+            return self.pp
+        sizes = range(self.pp, micro_batches + 1)
+        allowed = (size for size in sizes if not 0 < micro_batches % size < self.pp)
+        return self.microbatch_group or next(allowed, self.pp)
+
+    @property
+    def reshards_after_forward(self) -> bool:
+        """Whether ZeRO-3 frees a layer's weights after its forward pass; by default as in PyTorch."""
+        return self.pp == 1 if self.reshard_after_forward is None else self.reshard_after_forward
 
     @property
     def sequence_shards(self) -> int:

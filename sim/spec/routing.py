@@ -22,7 +22,7 @@ class Routing(Section):
     """How tokens spread over the experts, and the remedies for skew: capacity and placement."""
 
     load: Annotated[Literal["balanced", "uniform", "typical", "zipf", "dirichlet", "trace"], AnyCase] = (
-        "balanced"
+        "typical"
     )
     exponent: Annotated[float, Field(ge=0, le=20)] | None = None
     concentration: Annotated[float, Field(ge=1e-3, le=1e9)] | None = None

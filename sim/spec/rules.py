@@ -12,7 +12,18 @@ Violations = Iterator[tuple[str, str]]
 
 def check(scenario: Scenario) -> None:
     """Raise a ScenarioError for the first rule that the scenario breaks."""
-    for rule in (_model, _cluster, _attention, _experts, _grids, _batch, _stages, _schedule):
+    for rule in (
+        _model,
+        _cluster,
+        _attention,
+        _experts,
+        _grids,
+        _shards,
+        _batch,
+        _stages,
+        _schedule,
+        _graphs,
+    ):
         for key, message in rule(scenario):
             raise ScenarioError(f"{key}: {message}")
 
@@ -155,6 +166,26 @@ def _grids(scenario: Scenario) -> Violations:
         yield "layout.order", f"{message}; put pp last, or make etp x ep equal tp x cp"
 
 
+def _shards(scenario: Scenario) -> Violations:
+    if shard := scenario.layout.dp_shard:
+        yield from _split(scenario.dp, "data-parallel ranks", "dp_shard", shard)
+    if scenario.model.moe and scenario.expert_dp % (replicas := scenario.shard_replicas):
+        message = (
+            f"{replicas} replicas of a shard do not divide the {scenario.expert_dp} ranks that hold an expert"
+        )
+        yield "layout.dp_shard", f"{message}; raise dp_shard, or lower ep"
+
+
+def _graphs(scenario: Scenario) -> Violations:
+    software = scenario.software
+    modules = software.cuda_graph_modules if scenario.model.moe and software.cuda_graphs == "partial" else ()
+    if "moe" in modules and not scenario.routing.pad:
+        way_out = "name moe_router and moe_preprocess, or pad the experts to a capacity"
+        yield "software.cuda_graph_modules", f"no graph can hold a dropless moe; {way_out}"
+    if "moe_preprocess" in modules and "moe_router" not in modules:
+        yield "software.cuda_graph_modules", "moe_preprocess needs moe_router too"
+
+
 def _batch(scenario: Scenario) -> Violations:
     training = scenario.training
     if training.global_batch % (step := training.micro_batch * scenario.dp):
@@ -196,10 +227,13 @@ def _schedule(scenario: Scenario) -> Violations:
         yield "layout.vpp", f"{name} has no virtual stages; set vpp = 1 or schedule: interleaved"
     if layout.vpp > 1 and pp == 1:
         yield "layout.vpp", f"vpp = {layout.vpp} needs a pipeline; set vpp = 1 or raise pp"
-    if name == "interleaved" and layout.vpp > 1 and batches % pp:
-        way_out = _multiples(scenario.training.global_batch, pp * scenario.training.micro_batch * scenario.dp)
-        message = f"interleaving needs pp = {pp} to divide the {batches} micro-batches"
-        yield "layout.schedule", f"{message}; try a global_batch of {way_out}, or vpp = 1"
+    if name == "interleaved" and layout.vpp > 1:
+        if batches < pp:
+            message = f"interleaving needs at least pp = {pp} micro-batches, not {batches}"
+            yield "layout.schedule", f"{message}; raise global_batch, or set vpp = 1"
+        if not pp <= (size := scenario.microbatch_group) <= batches or 0 < batches % size < pp:
+            message = f"{batches} micro-batches in groups of {size} leave a group of fewer than pp = {pp}"
+            yield "layout.microbatch_group", f"{message}, or none that is whole; set it to null"
     if name == "dualpipe" and (pp % 2 or batches % 2):
         message = f"dualpipe needs an even pp and an even number of micro-batches, not {pp} and {batches}"
         yield "layout.schedule", f"{message}; try dualpipe-v"

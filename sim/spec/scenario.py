@@ -68,6 +68,16 @@ class Scenario(Section):
         return self.cluster.devices // (self.layout.etp * self.layout.ep * self.layout.pp)
 
     @property
+    def shard_replicas(self) -> int:
+        """The copies of each of ZeRO's shards: above 1 under HSDP."""
+        return self.dp // self.layout.dp_shard if self.layout.dp_shard and self.layout.zero else 1
+
+    @property
+    def microbatch_group(self) -> int:
+        """The micro-batches that pass a chunk of an interleaved pipeline together."""
+        return self.layout.microbatch_group_for(self.micro_batches)
+
+    @property
     def micro_batches(self) -> int:
         """The micro-batches that each data-parallel rank runs in a step."""
         return self.training.global_batch // (self.training.micro_batch * self.dp)

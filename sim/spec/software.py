@@ -1,6 +1,6 @@
 """The training framework: what it fuses and overlaps, and what it costs."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -12,7 +12,21 @@ Fusion = Literal[
     "norm", "activation", "rope", "softmax", "residual", "router", "permute", "cast", "loss",
     "accumulation", "optimizer",
 ]  # fmt: skip
+GraphModule = Literal["attn", "mlp", "moe", "moe_router", "moe_preprocess"]
+Loss = Literal["unfused", "eager", "eager-fp32", "native", "te", "compiled", "chunked"]
 Contention = Annotated[float, Field(ge=0, le=0.9)]
+_FRAMEWORKS = {
+    "megatron-core": "megatron",
+    "megatron-2022": "deepspeed",
+    "pytorch": "pytorch",
+    "pytorch-compiled": "pytorch",
+}
+_LOSSES: dict[str, tuple[Loss, Loss]] = {  # without the loss fusion, and with it
+    "megatron": ("unfused", "native"),
+    "deepspeed": ("unfused", "native"),
+    "pytorch": ("eager", "compiled"),
+    "generic": ("unfused", "compiled"),
+}
 
 
 class Costs(Section):
@@ -36,6 +50,7 @@ class Costs(Section):
         description="The share of the SMs that DeepEP or HybridEP holds"
     )
     runtime_memory: SizeOrZero = Field(description="Context, libraries and their workspaces")
+    communicator_memory: SizeOrZero = Field(0, description="NCCL's buffers for each process group")
     fragmentation: Annotated[float, Field(ge=0, le=1)] = Field(description="Reserved over allocated, less 1")
 
 
@@ -44,16 +59,44 @@ class Software(Section):
 
     name: str
     exact: bool = Field(description="Plain rooflines, stated link rates and a free host")
+    framework: Annotated[Literal["megatron", "deepspeed", "pytorch", "generic"], AnyCase] = Field(
+        "generic", description="Whose sharding, loss and saved tensors these are"
+    )
     attention: Annotated[Literal["flash", "naive"], AnyCase] = "flash"
     overlap: Annotated[tuple[Overlap, ...], WordList] = ()
     dispatcher: Annotated[Literal["alltoall", "allgather", "deepep", "hybridep"], AnyCase] = "alltoall"
     dispatch_dtype: Annotated[Literal["fp32", "fp16", "bf16", "fp8"], AnyCase] | None = None
     grouped_gemm: bool = True
     cuda_graphs: Annotated[Literal["none", "partial", "full"], AnyCase] = "none"
+    cuda_graph_modules: Annotated[tuple[GraphModule, ...], WordList] = Field(
+        (), description="What partial graphs capture; default: all that they can"
+    )
     all_reduce: Annotated[Literal["auto", "ring", "tree", "hierarchical"], AnyCase] = "auto"
     fused: Annotated[tuple[Fusion, ...], WordList] = ()
+    loss: Annotated[Loss, AnyCase] | None = Field(None, description="Default: the framework's, fused or not")
+    fp8_param_gather: bool = Field(True, description="In fp8, GEMM weights are held and gathered in fp8")
+    fp8_activation_input: bool = Field(False, description="In fp8, an expert's activation saves 8 bits")
     portable_attention: bool = Field(description="Attention kernels of the FlashAttention-2 kind")
     clip_gradients: bool = Field(description="All stages agree on the gradient norm before the update")
     async_tp_gradient: bool = Field(description="A TP input gradient is reduced behind the weight gradient")
     scatter_pipeline_sends: bool = Field(description="TP ranks each send a slice, gathered on arrival")
     costs: Costs
+
+    @classmethod
+    def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """The keys, with the `framework` of a preset that was stored whole without one."""
+        return {"framework": _FRAMEWORKS.get(str(data.get("name")), "generic")} | data
+
+    def fuses(self, family: str) -> bool:
+        """Whether the kernels of this family are fused."""
+        return (
+            self.loss_kind not in ("unfused", "eager", "eager-fp32")
+            if family == "loss"
+            else family in self.fused
+        )
+
+    @property
+    def loss_kind(self) -> Loss:
+        """The implementation of the cross entropy: `loss`, or else the framework's own."""
+        unfused, fused = _LOSSES[self.framework]
+        return self.loss or (fused if "loss" in self.fused else unfused)

@@ -22,6 +22,9 @@ class Training(Section):
     micro_batch: Annotated[Count, Field(le=2**20)] = 1
     precision: Annotated[Literal["fp32", "fp16", "bf16", "fp8"], AnyCase] = "bf16"
     grad_dtype: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] = "fp32"
+    reduce_dtype: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] | None = Field(
+        None, description="Of gradients on the wire; default: grad_dtype"
+    )
     optimizer: Annotated[Literal["adamw", "adamw-bf16", "adamw-8bit", "sgd-momentum"], AnyCase] = "adamw"
     recompute: Literal["none", "selective", "full"] | tuple[Recomputable, ...] = "none"
     tokens: Count | None = Field(None, description="For the time to train")

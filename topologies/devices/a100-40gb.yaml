@@ -1,7 +1,7 @@
 # NVIDIA A100 SXM, 40 GB
 name: a100-40gb
 base: a100-80gb
-memory: 40 GiB
+memory: 39.5 GiB
 memory_bandwidth: 1555 GB/s
 provenance:
   datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.

@@ -1,7 +1,7 @@
 # NVIDIA A100 SXM, 80 GB
 name: a100-80gb
 flops: {bf16: 312 TFLOP/s, fp32: 19.5 TFLOP/s}
-memory: 80 GiB
+memory: 79.2 GiB
 memory_bandwidth: 2039 GB/s
 on_chip_memory: 40 MiB
 vector_flops: 19.5 TFLOP/s

@@ -1,7 +1,7 @@
 # NVIDIA B200 in an HGX node
 name: b200
 flops: {bf16: 2250 TFLOP/s, fp8: 4500 TFLOP/s, fp4: 9000 TFLOP/s, fp32: 75 TFLOP/s}
-memory: 180 GiB
+memory: 178.4 GiB
 memory_bandwidth: 7.7 TB/s
 on_chip_memory: 126 MiB
 vector_flops: 75 TFLOP/s

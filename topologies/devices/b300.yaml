@@ -2,7 +2,7 @@
 name: b300
 base: gb300
 flops: {bf16: 2250 TFLOP/s, fp8: 4500 TFLOP/s, fp4: 13500 TFLOP/s, fp32: 75 TFLOP/s}
-memory: 270 GiB
+memory: 267.7 GiB
 memory_bandwidth: 7.7 TB/s
 vector_flops: 75 TFLOP/s
 compute_units: 148

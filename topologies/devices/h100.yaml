@@ -1,7 +1,7 @@
 # NVIDIA H100 SXM
 name: h100
 flops: {bf16: 989 TFLOP/s, fp8: 1979 TFLOP/s, fp32: 67 TFLOP/s}
-memory: 80 GiB
+memory: 79.2 GiB
 memory_bandwidth: 3.35 TB/s
 on_chip_memory: 50 MiB
 vector_flops: 67 TFLOP/s

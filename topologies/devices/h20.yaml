@@ -1,7 +1,7 @@
 # NVIDIA H20
 name: h20
 flops: {bf16: 148 TFLOP/s, fp8: 296 TFLOP/s, fp32: 44 TFLOP/s}
-memory: 96 GiB
+memory: 95 GiB
 memory_bandwidth: 4096 GB/s
 on_chip_memory: 60 MiB
 vector_flops: 44 TFLOP/s

@@ -1,7 +1,7 @@
 # NVIDIA H200 SXM: an H100 with more and faster memory
 name: h200
 base: h100
-memory: 141 GiB
+memory: 139.8 GiB
 memory_bandwidth: 4.8 TB/s
 provenance:
   datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.

@@ -1,12 +1,13 @@
 """Batches of candidates: layer configs on one pipeline config, which are bounded together in arrays."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from sim.model.parameters import Numel
-from sim.model.sharding import sharding_of
+from sim.model.sharding import Sharding, sharding_of
 from sim.pipeline.schedules import ScheduleConfig
 from sim.spec.arrays import Floats, Ints
 from sim.study.search.columns import Columns
@@ -39,11 +40,12 @@ class Batch:
         overlapped: bool,
         configs: Ints,
         micro_batches: Ints,
+        shardings: dict[int, Sharding],
     ) -> None:
         self.columns, self.pipeline, self.items, self.overlapped = columns, pipeline, items, overlapped
         self.configs, self.micro_batches = configs, micro_batches
-        self.base, self.costs, self.zeros = columns.space.base, columns.costs, columns.space.zeros(pipeline)
-        self.shardings = [sharding_of(self.base, zero) for zero in self.zeros]
+        self.base, self.costs = columns.space.base, columns.costs
+        self.zeros, self.shardings = list(shardings), list(shardings.values())
         # Transfers are timed at the first pipeline rank; others count only if they lie alike in their nodes.
         up, width = self.base.cluster.scale_up, self.base.cluster.devices // pipeline.pp
         alike = (np.arange(pipeline.pp) * width % up.size == 0) | (
@@ -74,33 +76,48 @@ class Batch:
         experts = np.outer(self.for_each_token(rows)[PARAMETERS] * local, self.costs.moe_layers)
         return Numel(self.dense_sizes(rows)[PARAMETERS], experts)
 
+    def degrees(self, rows: Ints) -> Numel:
+        """The ranks that share the dense parameters, and those that share an expert's, [row, 1]."""
+        columns, configs = self.columns, self.configs[rows, None]
+        width = self.base.cluster.devices // self.pipeline.pp
+        dp, shard = width // (columns.tp * columns.cp)[configs], columns.dp_shard[configs]
+        width = width * np.where(shard, shard, dp) / dp
+        return Numel(width / columns.tp[configs], width / (columns.ep * columns.etp)[configs])
+
     def _by_row(self, rows: Ints, measure: Callable[[LayerConfig], Floats]) -> Floats:
         distinct, back = np.unique(self.columns.dense_of[self.configs[rows]], return_inverse=True)
         measured = [measure(self.columns.dense_configs[number]) for number in distinct.tolist()]
         return np.stack(measured, axis=-2)[..., back, :]
 
 
-def batches_of(columns: Columns, pipeline: PipelineConfig, configs: Ints) -> Iterator[Batch]:
+def batches_of(
+    columns: Columns, pipeline: PipelineConfig, configs: Ints, zeros: list[int]
+) -> Iterator[Batch]:
     """The configs, sorted by how their schedule starts, on each split of the layers that is worth trying."""
-    base, plain = columns.space.base, columns.space.variant(LayerConfig(), pipeline)
+    space, base = columns.space, columns.space.base
+    plain = space.variant(LayerConfig(), pipeline)
+    shardings = {zero: sharding_of(space.variant(LayerConfig(), pipeline, zero=zero)) for zero in zeros}
     shared = columns.tp[configs] * columns.cp[configs] * pipeline.pp
     batches = base.training.global_batch * shared // (base.cluster.devices * columns.micro_batch[configs])
-    until_steady = np.minimum(batches, STEADY_AFTER * pipeline.pp)
     combined = (columns.ep[configs] > 1) & base.overlaps("ep")
+    members = defaultdict(list)
+    for count, overlaps in sorted(set(zip(batches.tolist(), combined.tolist(), strict=True))):
+        group = plain.layout.microbatch_group_for(count)
+        schedule = ScheduleConfig(
+            pipeline.pp, min(count, STEADY_AFTER * group), pipeline.vpp, overlaps, group
+        )
+        members[schedule].append((batches == count) & (combined == overlaps))
     splits: list[tuple[int, ...] | None] = []
-    for count, overlaps in sorted(set(zip(until_steady.tolist(), combined.tolist(), strict=True))):
-        schedule = ScheduleConfig(pipeline.pp, count, pipeline.vpp, overlaps)
-        summary = summary_of(pipeline.schedule, schedule, plain.layout.stages)
+    for schedule, masks in members.items():
+        summary, chosen = summary_of(pipeline.schedule, schedule, plain.layout.stages), np.any(masks, axis=0)
         splits = splits or _splits(columns, pipeline, summary, plain.stage_layers)
-        chosen = (until_steady == count) & (combined == overlaps)
         for split in splits:
-            items, with_split = (
+            items, overlapped = (
                 _place_items(summary, split or plain.stage_layers),
-                pipeline._replace(stage_layers=split),
+                summary.pairs and schedule.combined,
             )
-            yield Batch(
-                columns, with_split, items, summary.pairs and overlaps, configs[chosen], batches[chosen]
-            )
+            with_split = pipeline._replace(stage_layers=split)
+            yield Batch(columns, with_split, items, overlapped, configs[chosen], batches[chosen], shardings)
 
 
 def _place_items(summary: ScheduleSummary, split: tuple[int, ...]) -> ItemPlacement:

@@ -4,6 +4,7 @@ from functools import cached_property, lru_cache
 from statistics import median_low
 
 from sim.analysis.memory import Allocator
+from sim.analysis.reserved import pool_bytes
 from sim.cost import symmetry
 from sim.cost.kernels import KernelCosts
 from sim.cost.model import CostModel
@@ -52,6 +53,12 @@ class Bounds:
 
         return median_low(map(seconds, self._models(scenario, layers)))
 
+    def pools(self, scenario: Scenario, layers: LayerConfig) -> float:
+        """The bytes that communication libraries and CUDA graphs reserve."""
+        return pool_bytes(
+            Pipeline(scenario, self._shared(layers._replace(dp_shard=None))[0], self._schedules)
+        )
+
     def memory(self, scenario: Scenario, layers: LayerConfig, pp_rank: int) -> float:
         """The peak of one pipeline rank's allocated bytes."""
         models = self._models(scenario, layers)
@@ -75,7 +82,7 @@ class Bounds:
 
     def _models(self, scenario: Scenario, layers: LayerConfig) -> list[CostModel]:
         """One for each step of a trace."""
-        cache, kernels = self._shared(layers)
+        cache, kernels = self._shared(layers._replace(dp_shard=None))
         pipeline, world = (
             Pipeline(scenario, cache, self._schedules),
             World(scenario, _first_class, self._routes),

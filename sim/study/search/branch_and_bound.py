@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import count
 
-from sim.analysis.memory import fits
+from sim.analysis.reserved import fits
 from sim.engine.runtime import lean_runtime
 from sim.spec.errors import ScenarioError
 from sim.study.search.bounds import Bounds
@@ -66,6 +66,6 @@ class BranchAndBound:
             yield node.candidates[index]
 
     def _open(self, node: Node) -> list[int]:
-        fitting = fits(node.candidates[0].space.base, node.memory * ROUNDING)
+        fitting = fits(node.candidates[0].space.base, node.memory * ROUNDING, node.pools)
         bounds = enumerate(zip(node.time, node.memory, strict=True))
         return [index for index, each in bounds if fitting[index] and not self._top.rules_out(*each)]

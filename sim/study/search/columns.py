@@ -7,17 +7,19 @@ from sim.study.search.space import LayerConfig, Space
 
 
 class Columns:
-    """Arrays and lists are [layer config]. `dense_of` indexes `dense_configs`, which leave out ep and etp."""
+    """Arrays and lists are [layer config]. `dense_of` indexes `dense_configs`, of the dense side alone."""
 
     def __init__(self, space: Space) -> None:
         self.space, self.costs, configs = space, ScreenCosts(space), space.layer_configs
-        sizes = [(each.tp, each.cp, each.ep, each.etp, each.micro_batch) for each in configs]
-        self.tp, self.cp, self.ep, self.etp, self.micro_batch = np.array(sizes).T
+        sizes = [
+            (each.tp, each.cp, each.ep, each.etp, each.micro_batch, each.dp_shard or 0) for each in configs
+        ]
+        self.tp, self.cp, self.ep, self.etp, self.micro_batch, self.dp_shard = np.array(sizes).T
         shards = np.where([each.sequence_parallel is False for each in configs], 1, self.tp)
         self.tokens = self.micro_batch * space.base.training.seq_len // (self.cp * shards)
         numbers: dict[LayerConfig, int] = {}
         self.dense_of = np.array(
-            [numbers.setdefault(each._replace(ep=1, etp=1), len(numbers)) for each in configs]
+            [numbers.setdefault(each._replace(ep=1, etp=1, dp_shard=None), len(numbers)) for each in configs]
         )
         self.dense_configs = list(numbers)
         self.expert_configs = [

@@ -19,7 +19,8 @@ from sim.hardware.route import Routes
 from sim.model.block import Block
 from sim.model.dispatcher import deduplicates
 from sim.model.moe import expert_rows
-from sim.model.operator import Group, is_dispatch
+from sim.model.operator import is_dispatch
+from sim.model.sharding import sharding_of
 from sim.routing.loads import Loads
 from sim.routing.replay import replayed_steps
 from sim.spec.arrays import Floats
@@ -191,13 +192,17 @@ class ScreenCosts:
         return Probe(scenario.model_copy(update={"model": one_layer}), self._routes)
 
     def _byte_times(self, config: LayerConfig, pp: int) -> Floats:
-        """[dense or expert group, all-reduce or other]: seconds a byte at the first pipeline rank."""
-        dense, experts = LayerConfig(config.tp), LayerConfig(ep=config.ep, etp=config.etp)
-        return np.array([self._group_byte_times(dense, pp, "dp"), self._group_byte_times(experts, pp, "edp")])
+        """[dense or expert shard group, all-reduce or other]: seconds a byte at the first pipeline rank."""
+        shared = config.tp * config.cp * (config.dp_shard or 0) or None  # the devices that hold one replica
+        dense = LayerConfig(config.tp, dp_shard=shared and shared // config.tp)
+        experts = LayerConfig(ep=config.ep, etp=config.etp, dp_shard=shared)
+        return np.array([self._group_byte_times(dense, pp, 0), self._group_byte_times(experts, pp, 1)])
 
-    def _time_group(self, config: LayerConfig, pp: int, group: Group) -> list[float]:
-        scenario = self._space.variant(config, PipelineConfig(pp))
-        groups = RankGrid(scenario).groups.get(group) if self.knows_links else None
+    def _time_group(self, config: LayerConfig, pp: int, side: int) -> list[float]:
+        scenario = self._space.variant(config, PipelineConfig(pp), zero=1)
+        groups = (
+            RankGrid(scenario).groups.get(sharding_of(scenario).groups[side]) if self.knows_links else None
+        )
         if groups is None or groups.shape[1] == 1:
             return [0.0, 0.0]
         communicators, vast = Communicators(scenario, self._routes, True), 1e30  # so that latency is nothing

@@ -49,6 +49,7 @@ class Node:
     time: Floats  # seconds
     memory: Floats  # allocated bytes
     screened: tuple[Batch, int] | None = None  # its batch and row, unless it is the scenario's own layout
+    pools: float = 0.0  # bytes reserved beside the allocated ones
 
     def tighten(self, bounds: Bounds) -> Iterator[None]:
         """Raise the bounds of all its candidates step by step, each step dearer than the last."""
@@ -68,6 +69,7 @@ class Node:
         scenarios = [
             each.space.variant(each.layers, each.pipeline, zero=each.zero) for each in self.candidates
         ]
+        self.pools = bounds.pools(scenarios[0], first.layers)
         seconds = bounds.compute_time(scenarios[0], first.layers, busiest.item())
         times.busy[0, busiest] = seconds / batch.base.cluster.least_slowdown  # which the screen applies
         self.time = np.maximum(self.time, time_bound(batch, rows, times)[:, 0].max(axis=1))

@@ -31,7 +31,9 @@ class Probe:
             "cluster": routes.network.cluster.model_copy(update={"devices": devices, "slow_devices": {}}),
             "layout": layout.model_copy(update={"order": MEGATRON_ORDER}),
             "training": training.model_copy(update={"global_batch": sequences}),
-            "routing": routing if routing.load == "balanced" and not routing.pad else Routing(**kept),
+            "routing": routing
+            if routing.load == "balanced" and not routing.pad
+            else Routing(load="balanced", **kept),
         }
         self.scenario = scenario = scenario.model_copy(update=changes).with_inputs(Inputs())
         self._model = CostModel(

@@ -13,7 +13,7 @@ from sim.pipeline.actions import Action
 from sim.pipeline.schedules import SCHEDULES, ScheduleConfig
 from sim.spec.arrays import Floats, Ints
 
-STEADY_AFTER = 4  # x pp micro-batches; more than these leave the start of a schedule as it is
+STEADY_AFTER = 4  # groups of micro-batches; more than these leave the start of a schedule as it is
 
 
 class ScheduleSummary(NamedTuple):
@@ -29,7 +29,7 @@ class ScheduleSummary(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def summary_of(name: str, config: ScheduleConfig, stages: int) -> ScheduleSummary:
-    """Summarise a shipped schedule. STEADY_AFTER x pp micro-batches stand for any more."""
+    """Summarise a shipped schedule. STEADY_AFTER groups of micro-batches stand for any more."""
     holds, live, leading = np.zeros((3, stages, config.ranks))
     running, pairs, drains = np.full(config.ranks, -1), False, True
     for rank in range(config.ranks):
@@ -38,7 +38,7 @@ def summary_of(name: str, config: ScheduleConfig, stages: int) -> ScheduleSummar
         for action in takewhile(lambda action: action.kind == "F", actions):
             leading[action.stage, rank] += 1
         start = actions[: 4 * stages + 4]
-        if config.micro_batches >= STEADY_AFTER * config.ranks:
+        if config.micro_batches >= STEADY_AFTER * config.group:
             start = list(
                 _until_a_last_forward(start, config.micro_batches * stages // config.ranks // len(own))
             )

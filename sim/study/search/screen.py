@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sim.analysis.memory import fits
+from sim.analysis.reserved import fits
 from sim.spec.arrays import Floats
 from sim.study.search.batch import Batch, batches_of
 from sim.study.search.columns import Columns
@@ -63,12 +63,12 @@ class Screen:
 
     def _add(self, space: Space) -> None:
         columns, own, known = Columns(space), space.own(), False
-        for pipeline, configs in space.valid():
-            self.considered += len(configs) * len(space.zeros(pipeline))
-            self._batches += batches_of(columns, pipeline, np.array(configs))
+        for pipeline, configs, zeros in space.valid():
+            self.considered += len(configs) * len(zeros)
+            self._batches += batches_of(columns, pipeline, np.array(configs), zeros)
             if own:
                 layers, plain, zero = space.identity(*own)
-                if plain == pipeline and zero in space.zeros(pipeline):
+                if plain == pipeline and zero in zeros:
                     known = known or layers in map(space.layer_configs.__getitem__, configs)
         if own:
             self.considered += not known

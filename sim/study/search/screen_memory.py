@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from sim.analysis.memory import resident
+from sim.analysis.model_states import sharded_states
+from sim.hardware.kernel import Amount
 from sim.model.parameters import Numel
+from sim.model.sharding import Sharding
 from sim.spec.arrays import Floats, Ints
 from sim.study.search.batch import Batch
 from sim.study.search.cost_model import BRIEF, SAVED
@@ -19,14 +21,24 @@ def memory_bound(batch: Batch, rows: Ints) -> Floats:
     uncapped = batch.base.routing.capacity_factor is None
     activations = saved @ items.live + uncapped * brief @ items.running
 
-    by_item, width = batch.parameters(rows), batch.base.cluster.devices // batch.pipeline.pp
+    by_item, degrees = batch.parameters(rows), batch.degrees(rows)
     numel = Numel(by_item.dense @ items.held, by_item.expert @ items.held)
-    degrees = Numel(width / columns.tp[configs, None], width / (columns.ep * columns.etp)[configs, None])
     # A rank's largest blocks are no smaller than its usual layers: the MoE layers, if there are any.
     usual = np.concatenate([[False], moe[1:-1] == bool(batch.base.model.moe), [False]])
-    layer, layers = by_item.total[:, usual].min(axis=1, keepdims=True), usual @ items.held
-    states = (
-        resident(batch.base, each._replace(degrees=degrees), numel, lambda n: layer * np.minimum(layers, n))
-        for each in batch.shardings
+    layer, layers = (
+        Numel(*(each[:, usual].min(axis=1, keepdims=True) for each in by_item)),
+        usual @ items.held,
     )
-    return np.array([sum(parts) + activations for parts in states])
+
+    def states(sharding: Sharding) -> Amount:
+        sharding = sharding._replace(degrees=degrees)
+        size = sum(sharded_states(batch.base, sharding, numel, lambda n: layer.total * np.minimum(layers, n)))
+        if not (sharding.weights and (gather := sharding.gather)):
+            return size
+        frees = gather.evicts or gather.reshard_after["layer"]
+        whole = (each * (layers > 0) for each in layer) if frees else numel
+        return size + gather.least_bytes * sum(
+            each * (ranks > 1) for each, ranks in zip(whole, degrees, strict=True)
+        )
+
+    return np.array([states(each) + activations for each in batch.shardings])

@@ -77,14 +77,21 @@ def _with_loads(batch: Batch, row: int, pp_ranks: Ints, experts: Floats) -> Floa
 def _data_parallel(batch: Batch, rows: Ints) -> Floats:
     """[blocking at the end, blocking between passes or overlapped; zero, row, pipeline rank]: seconds."""
     rates = np.array([batch.costs.byte_times(batch.config(row), batch.pipeline.pp) for row in rows.tolist()])
-    numel = np.array(batch.parameters(rows)) @ batch.items.held * batch.known_links
-    by_pattern = np.einsum("rgp,grk->prk", rates, numel)
-    passes = batch.micro_batches[rows, None] * batch.items.visits.max()  # the backward's gathers are left out
-    seconds = np.zeros((3, len(batch.shardings), *numel.shape[1:]))
+    numel, held = np.array(batch.parameters(rows)), batch.items.held * batch.known_links
+    whole, layers = (
+        np.einsum("rgp,grk->prk", rates, numel[..., at] @ held[at]) for at in (slice(None), slice(1, -1))
+    )
+    passes = batch.micro_batches[rows, None] * batch.items.visits.max()
+    seconds = np.zeros((3, len(batch.shardings), *whole.shape[1:]))
     for case, sharding in enumerate(batch.shardings):
-        for sync in filter(None, (sharding.gather, sharding.reduce)):
-            once = by_pattern[int(sync.pattern != "all_reduce")] * sync.element_bytes
-            seconds[2 if sync.overlapped else int(sync.every_pass), case] += once * passes**sync.every_pass
+        gather, reduce = sharding.gather, sharding.reduce
+        once = whole[int(reduce.pattern != "all_reduce")] * reduce.element_bytes
+        seconds[2 if reduce.overlapped else int(sharding.gradients), case] += once * passes**reduce.every_pass
+        if gather:
+            after = gather.reshard_after["layer"]
+            times = passes * (1 + ("F" in after and not batch.overlapped)) if "B" in after else 1
+            total = (whole[1] + (times - 1) * layers[1]) * gather.least_bytes
+            seconds[2 if gather.overlapped else int(sharding.weights), case] += total
     return seconds
 
 

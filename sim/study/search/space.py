@@ -34,6 +34,7 @@ class LayerConfig(NamedTuple):
     sequence_parallel: bool | None = None  # None: on if tp > 1
     micro_batch: int = 1
     recompute: str | tuple[str, ...] = "none"
+    dp_shard: int | None = None
 
 
 class PipelineConfig(NamedTuple):
@@ -50,7 +51,16 @@ AXES = {
     axis: f"{'training' if axis in _TRAINING else 'layout'}.{axis}"
     for axis in (*LayerConfig._fields, *PipelineConfig._fields, "zero")
 }
-_NO_LAYOUT = dict.fromkeys((*AXES.values(), "layout.schedule_file", "layout.partition_activations"))
+# Keys that a row's settings name only where they, or the scenario's, have another value.
+_UNSET = {
+    "partition_activations": False,
+    "dp_shard": None,
+    "reshard_after_forward": None,
+    "microbatch_group": None,
+}
+_NO_LAYOUT = dict.fromkeys(
+    (*AXES.values(), "layout.schedule_file", "layout.partition_activations", "layout.microbatch_group")
+)
 
 
 class Space:
@@ -77,6 +87,8 @@ class Space:
         self.layer_configs = [
             LayerConfig(*values) for values in product(*(self.choices[axis] for axis in LayerConfig._fields))
         ]
+        if "dp_shard" not in self._given:
+            self.layer_configs += filter(None, map(self._sharded_in_a_node, list(self.layer_configs)))
         self.first_fault: str | None = None
         self._batch_suits, self._grids_suit = cache(self._check_batch), cache(self._check_grids)
 
@@ -85,25 +97,34 @@ class Space:
         """Whether the user varies `stage_layers`, so that the search makes no split of its own."""
         return "stage_layers" in self._given
 
-    def zeros(self, pipeline: PipelineConfig) -> list[int]:
-        """The ZeRO stages to try. 2 and 3 communicate in every micro-batch, and a pipeline needs many."""
-        return self.choices["zero"] if pipeline.pp == 1 or "zero" in self._given else [0, 1]
+    def zeros(self, pipeline: PipelineConfig, hsdp: bool) -> list[int]:
+        """The ZeRO stages that the framework allows; by default, only stage 3 for HSDP."""
+        zeros: list[int] = self.choices["zero"]
+        if pipeline.pp > 1 and self.base.software.framework == "deepspeed" and "zero" not in self._given:
+            zeros = [0, 1]
+        return [zero for zero in zeros if zero == 3] if hsdp and "dp_shard" not in self._given else zeros
 
-    def valid(self) -> Iterator[tuple[PipelineConfig, list[int]]]:
-        """Each pipeline config, with the numbers of the layer configs that the rules allow on it."""
-        halves = [(LayerConfig(k.tp, k.cp, 1, 1, *k[4:6]), LayerConfig(*k[:5])) for k in self.layer_configs]
-        for pipeline in self._pipeline_configs():
+    def valid(self) -> Iterator[tuple[PipelineConfig, list[int], list[int]]]:
+        """Each pipeline config, the numbers of the layer configs that it allows, and their ZeRO stages."""
+        halves = [
+            (LayerConfig(each.tp, each.cp, 1, 1, *each[4:6]), LayerConfig(*each[:5], dp_shard=each.dp_shard))
+            for each in self.layer_configs
+        ]
+        for pipeline, hsdp in product(self._pipeline_configs(), (False, True)):
+            zeros = self.zeros(pipeline, hsdp)
             numbers = [
                 number
-                for number, (dense, grids) in enumerate(halves)
-                if self._batch_suits(dense, pipeline) and self._grids_suit(grids, pipeline.pp)
+                for number, (dense, grids) in enumerate(halves if zeros else ())
+                if bool(grids.dp_shard) == hsdp
+                and self._batch_suits(dense, pipeline)
+                and self._grids_suit(grids, pipeline.pp)
             ]
             if numbers:
-                yield pipeline, numbers
+                yield pipeline, numbers, zeros
 
     def variant(self, layers: LayerConfig, pipeline: PipelineConfig, **changes: Any) -> Scenario:
         """The layout as a scenario: unchecked, and far quicker than `load`."""
-        values = self._values(layers, pipeline) | changes
+        values = self._values(layers, pipeline, changes.get("zero")) | changes
         training = {key: values.pop(key) for key in list(values) if key in Training.model_fields}
         return self.base.model_copy(
             update={
@@ -114,9 +135,10 @@ class Space:
 
     def settings(self, layers: LayerConfig, pipeline: PipelineConfig, zero: int) -> Settings:
         """The dotted keys that turn the user's scenario into this layout."""
-        values = self._values(layers, pipeline) | {"zero": zero}
-        if not self._own[0].partition_activations:
-            del values["partition_activations"]
+        values = self._values(layers, pipeline, zero) | {"zero": zero}
+        for key in _UNSET:
+            if values[key] == getattr(self._own[0], key) == _UNSET[key]:
+                del values[key]
         if self._own[0].schedule_file:
             values["schedule_file"] = self._own[0].schedule_file if pipeline.schedule == "custom" else None
         listed = {axis: list(value) if isinstance(value, tuple) else value for axis, value in values.items()}
@@ -148,12 +170,22 @@ class Space:
             layers = layers._replace(sequence_parallel=None)
         return layers, pipeline if self.splits_are_given else pipeline._replace(stage_layers=None), zero
 
-    def _values(self, layers: LayerConfig, pipeline: PipelineConfig) -> dict[str, Any]:
+    def _sharded_in_a_node(self, layers: LayerConfig) -> LayerConfig | None:
+        """The config under HSDP, with shards that fill one scale-up domain."""
+        shard, rest = divmod(self.base.cluster.scale_up.size, layers.tp * layers.cp)
+        return layers._replace(dp_shard=shard) if shard * layers.cp > 1 and not rest else None
+
+    def _values(self, layers: LayerConfig, pipeline: PipelineConfig, zero: int | None) -> dict[str, Any]:
+        own, reshards = self._own[0], self._own[0].reshard_after_forward
+        if reshards is None and zero == 3 and pipeline.pp > 1 and self.base.software.framework == "megatron":
+            reshards = True  # as Megatron-FSDP always does
         return (layers._asdict() | pipeline._asdict()) | {
             "sequence_parallel": layers.tp > 1
             if layers.sequence_parallel is None
             else layers.sequence_parallel,
-            "partition_activations": self._own[0].partition_activations and layers.recompute == "full",
+            "partition_activations": own.partition_activations and layers.recompute == "full",
+            "reshard_after_forward": reshards,
+            "microbatch_group": own.microbatch_group,
         }
 
     def _pipeline_configs(self) -> Iterator[PipelineConfig]:
@@ -178,7 +210,8 @@ class Space:
         return self._passes(self.variant(layers, pipeline, order=MEGATRON_ORDER))
 
     def _check_grids(self, layers: LayerConfig, pp: int) -> bool:
-        return self._passes(self.variant(layers, PipelineConfig(pp), global_batch=self.base.cluster.devices))
+        scenario = self.variant(layers, PipelineConfig(pp), global_batch=self.base.cluster.devices)
+        return self._passes(scenario) and (layers.dp_shard != scenario.dp or "dp_shard" in self._given)
 
     def _passes(self, scenario: Scenario) -> bool:
         try:
@@ -218,6 +251,7 @@ def _default_choices(scenario: Scenario) -> dict[str, list[Any]]:
         "vpp": [1, 2, 3, 4, 6, 8],
         "schedule": USUAL_SCHEDULES,
         "stage_layers": [None],
+        "dp_shard": [None],
         "zero": [0, 1, 2, 3],
     }
 

@@ -1,0 +1,90 @@
+"""The memory of a rank's weights, gradients and optimizer state, in bytes."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sim.hardware.kernel import Amount
+from sim.model.parameters import Numel, local_numel
+from sim.model.sharding import Sharding, sharding_of
+from sim.pipeline.actions import Action
+from sim.pipeline.pipeline import Pipeline
+from sim.spec.number_formats import FP32
+from sim.spec.scenario import Scenario
+
+
+class Footprint(NamedTuple):
+    """Allocated bytes on one rank."""
+
+    weights: Amount
+    gradients: Amount
+    optimizer: Amount
+    activations: Amount
+    buffers: Amount
+
+
+def sharded_states(
+    scenario: Scenario, sharding: Sharding, numel: Numel, largest: Callable[[int], Amount]
+) -> Footprint:
+    """The states that stay all step, and gradients that wait for their reduction. It takes arrays.
+
+    `largest(n)` gives the elements in the rank's n largest blocks.
+    """
+    training, framework, reduce = scenario.training, scenario.software.framework, sharding.reduce
+    owned, is_split = sharding.kept(numel, sharding.optimizer), sharding.kept(numel, True) < numel.total
+    weights = sharding.kept(numel, sharding.weights) * training.element_bytes
+    gradients = sharding.kept(numel, sharding.gradients) * training.gradient_bytes
+    optimizer = owned * training.optimizer_bytes
+    if framework == "pytorch" and sharding.weights and (master := training.gemm_format.master_bytes):
+        # FSDP2's shard is the master copy, which it casts as it gathers.
+        weights = weights + is_split * owned * (master - training.element_bytes)
+        optimizer = optimizer - is_split * owned * master
+    if framework in ("megatron", "deepspeed") and training.precision == training.grad_dtype == "fp16":
+        gradients = gradients + owned * FP32.bytes  # the copy that is unscaled
+    unreduced = largest(1 + reduce.overlapped) if reduce.every_pass else numel.total
+    return Footprint(
+        weights, gradients, optimizer, 0.0, sharding.gradients * is_split * unreduced * reduce.element_bytes
+    )
+
+
+def model_states(pipeline: Pipeline, pp_rank: int, actions: list[Action]) -> Footprint:
+    """All of a pipeline rank's memory that is no activation, with the weights that its program gathers."""
+    scenario, blocks, sharding = (
+        pipeline.scenario,
+        pipeline.blocks_on(pp_rank),
+        sharding_of(pipeline.scenario),
+    )
+    sizes, parameters = (
+        sorted((block.numel.total for block in blocks), reverse=True),
+        pipeline.parameters_on(pp_rank),
+    )
+    states = sharded_states(scenario, sharding, local_numel(parameters), lambda count: sum(sizes[:count]))
+    weights, buffers = states.weights, states.buffers + (_most_gathered(actions) if sharding.weights else 0.0)
+    if not (scenario.software.exact or sharding.gradients):
+        # Autograd holds one layer's gradients in the weights' type, before they join the step's.
+        experts = scenario.local_experts or 1
+        layer = max((each.numel.dense + each.numel.expert / experts for each in blocks), default=0.0)
+        buffers += layer * scenario.training.element_bytes
+    if scenario.software.framework == "megatron" and not (
+        sharding.weights or (sharding.gather and sharding.gather.quantized)
+    ):
+        # TransformerEngine then keeps each GEMM's weight cast, and transposed, beside the 16-bit one.
+        weights += (
+            2 * local_numel((each for each in parameters if each.format.quantized_from), in_bytes=True).total
+        )
+    return states._replace(weights=weights, buffers=buffers)
+
+
+def _most_gathered(actions: list[Action]) -> float:
+    """The most bytes of whole weights at once. A bucket may be issued again before its RESHARD."""
+    sizes, issued, held, most = {}, Counter[tuple[int, int]](), 0.0, 0.0
+    for action in (each for step in actions for each in (step, *(hook.action for hook in step.hooks))):
+        key = action.stage, action.bucket
+        if action.kind == "UNSHARD":
+            sizes[key] = sum(each.bytes for each in action.collectives)
+            issued[key] += 1
+            most = max(most, held := held + sizes[key] * (issued[key] == 1))
+        elif action.kind == "RESHARD":
+            issued[key] -= 1
+            held -= sizes[key] * (issued[key] == 0)
+    return most
