@@ -211,9 +211,7 @@ def check_saved_bytes() -> bool:
         )
         ours, theirs = Pipeline(scenario).blocks[0][1].saved.usual, saved_bytes(scenario)
         errors.append(ours / theirs - 1)
-        print(
-            f"Saved by a {name} layer with {norm} norm: {ours:,.0f} B against {theirs:,} B ({errors[-1]:+.1%})"
-        )
+        print(f"Saved by a {name} layer, {norm} norm: {ours:,.0f} B against {theirs:,} B ({errors[-1]:+.1%})")
     return max(map(abs, errors)) <= TOLERANCE
 
 

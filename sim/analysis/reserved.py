@@ -32,7 +32,7 @@ def pool_bytes(pipeline: Pipeline) -> float:
     replicas = scenario.shard_replicas
     groups = [layout.tp, layout.cp, layout.pp, scenario.dp * layout.cp // replicas, replicas]
     if scenario.model.moe:
-        groups += [layout.ep, layout.etp, scenario.expert_dp // replicas]
+        groups += [layout.ep, layout.etp, scenario.expert_dp // replicas, replicas]
     size = sum(ranks > 1 for ranks in groups) * scenario.software.costs.communicator_memory
     if scenario.software.framework == "generic":
         return size

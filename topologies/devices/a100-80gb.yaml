@@ -1,7 +1,7 @@
 # NVIDIA A100 SXM, 80 GB
 name: a100-80gb
 flops: {bf16: 312 TFLOP/s, fp32: 19.5 TFLOP/s}
-memory: 79.2 GiB
+memory: 79.2 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 2039 GB/s
 on_chip_memory: 40 MiB
 vector_flops: 19.5 TFLOP/s
@@ -25,7 +25,7 @@ scale_out:
   ramp_bytes: 2.44 MB
   deepep_efficiency: 0.989
 provenance:
-  datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
+  datasheet: Peaks, memory bandwidth, L2 cache, compute units and NVLink.
   measured: >-
     GEMM curves, from NVIDIA's aiconfigurator tables; grouped GEMMs and attention from SimuMax's A100 PCIe timings.
     Link curves, from published nccl-tests timings.

@@ -1,7 +1,7 @@
 # NVIDIA B200 in an HGX node
 name: b200
 flops: {bf16: 2250 TFLOP/s, fp8: 4500 TFLOP/s, fp4: 9000 TFLOP/s, fp32: 75 TFLOP/s}
-memory: 178.4 GiB
+memory: 178.4 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 7.7 TB/s
 on_chip_memory: 126 MiB
 vector_flops: 75 TFLOP/s
@@ -26,7 +26,7 @@ scale_out:
   ramp_bytes: 2.44 MB
   deepep_efficiency: 0.989
 provenance:
-  datasheet: Peaks, memory and its bandwidth, L2 cache and NVLink.
+  datasheet: Peaks, memory bandwidth, L2 cache and NVLink.
   measured: >-
     Kernel curves, from NVIDIA's aiconfigurator tables and SimuMax's training kernels. Link curves, from published
     nccl-tests and DeepEP timings.

@@ -2,7 +2,7 @@
 name: b300
 base: gb300
 flops: {bf16: 2250 TFLOP/s, fp8: 4500 TFLOP/s, fp4: 13500 TFLOP/s, fp32: 75 TFLOP/s}
-memory: 267.7 GiB
+memory: 267.7 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 7.7 TB/s
 vector_flops: 75 TFLOP/s
 compute_units: 148
@@ -26,7 +26,7 @@ scale_out:
   ramp_bytes: 2.44 MB
   deepep_efficiency: 0.989
 provenance:
-  datasheet: Peaks, memory and its bandwidth, and NVLink.
+  datasheet: Peaks, memory bandwidth, and NVLink.
   measured: null
   assumed: >-
     The GB300's kernel curves and L2 cache, the B200's compute units and link curves, and one 800 Gb/s NIC for each

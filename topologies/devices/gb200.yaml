@@ -1,7 +1,7 @@
 # NVIDIA GB200 NVL72; figures are for one GPU
 name: gb200
 flops: {bf16: 2500 TFLOP/s, fp8: 5000 TFLOP/s, fp4: 10000 TFLOP/s, fp32: 80 TFLOP/s}
-memory: 185 GiB
+memory: 185 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 8 TB/s
 on_chip_memory: 126 MiB
 vector_flops: 80 TFLOP/s
@@ -26,7 +26,7 @@ scale_out:
   ramp_bytes: 2.44 MB
   deepep_efficiency: 0.989
 provenance:
-  datasheet: Peaks, memory and its bandwidth, L2 cache and NVLink.
+  datasheet: Peaks, memory bandwidth, L2 cache and NVLink.
   measured: >-
     Kernel curves, from NVIDIA's aiconfigurator tables. Link curves, from published nccl-tests and DeepEP timings.
   assumed: >-

@@ -1,7 +1,7 @@
 # NVIDIA GB300 NVL72; figures are for one GPU
 name: gb300
 flops: {bf16: 2500 TFLOP/s, fp8: 5000 TFLOP/s, fp4: 15000 TFLOP/s, fp32: 80 TFLOP/s}
-memory: 276.5 GiB
+memory: 276.5 GiB  # usable; assumed to be 1% under what nvidia-smi reports
 memory_bandwidth: 8 TB/s
 on_chip_memory: 126 MiB
 vector_flops: 80 TFLOP/s
@@ -28,7 +28,7 @@ scale_out:
 provenance:
   datasheet: Peaks, memory bandwidth and NVLink.
   measured: >-
-    Memory, as nvidia-smi reports it. Kernel curves, from NVIDIA's aiconfigurator tables. Link curves, together
+    Kernel curves, from NVIDIA's aiconfigurator tables. Link curves, together
     with the GB200's.
   assumed: >-
     L2 cache, compute units, the B200's backward attention and one 800 Gb/s NIC for each device.

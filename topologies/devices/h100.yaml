@@ -1,7 +1,7 @@
 # NVIDIA H100 SXM
 name: h100
 flops: {bf16: 989 TFLOP/s, fp8: 1979 TFLOP/s, fp32: 67 TFLOP/s}
-memory: 79.2 GiB
+memory: 79.2 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 3.35 TB/s
 on_chip_memory: 50 MiB
 vector_flops: 67 TFLOP/s
@@ -26,7 +26,7 @@ scale_out:
   ramp_bytes: 2.44 MB
   deepep_efficiency: 0.989
 provenance:
-  datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
+  datasheet: Peaks, memory bandwidth, L2 cache, compute units and NVLink.
   measured: >-
     Kernel curves, from NVIDIA's aiconfigurator tables. Attention's backward pass from the FlashAttention-3 paper
     and DeepSeek's published profile. Link curves, from published nccl-tests and DeepEP timings.

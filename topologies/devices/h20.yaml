@@ -1,7 +1,7 @@
 # NVIDIA H20
 name: h20
 flops: {bf16: 148 TFLOP/s, fp8: 296 TFLOP/s, fp32: 44 TFLOP/s}
-memory: 95 GiB
+memory: 95 GiB  # usable; assumed to be 1% under the nominal size
 memory_bandwidth: 4096 GB/s
 on_chip_memory: 60 MiB
 vector_flops: 44 TFLOP/s
@@ -26,7 +26,7 @@ scale_out:
   ramp_bytes: 2.44 MB
   deepep_efficiency: 0.989
 provenance:
-  datasheet: Matrix peaks, memory and its bandwidth, compute units and NVLink, as InferSim gives them.
+  datasheet: Matrix peaks, memory bandwidth, compute units and NVLink, as InferSim gives them.
   measured: FP8 GEMM and forward attention curves, from InferSim's tables.
   assumed: >-
     L2 cache, vector peak, the H100's link curves, one 400 Gb/s NIC for each device, and that bf16 GEMMs come as

@@ -1,10 +1,10 @@
 # NVIDIA H200 SXM: an H100 with more and faster memory
 name: h200
 base: h100
-memory: 139.8 GiB
+memory: 139.8 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 4.8 TB/s
 provenance:
-  datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
+  datasheet: Peaks, memory bandwidth, L2 cache, compute units and NVLink.
   measured: Kernel curves, from NVIDIA's aiconfigurator tables. Link curves, together with the H100's.
   assumed: The H100's backward attention and NIC.
   curves_from: h200

@@ -4,7 +4,7 @@ base: h100
 scale_up:
   bandwidth: 200 GB/s
 provenance:
-  datasheet: Peaks, memory and its bandwidth, L2 cache, compute units and NVLink.
+  datasheet: Peaks, memory bandwidth, L2 cache, compute units and NVLink.
   measured: FP8 GEMM curves, from DeepGEMM's and InferSim's tables.
   assumed: The H100's memory bandwidth, other kernel curves, link curves and NIC.
   curves_from: h800
