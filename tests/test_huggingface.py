@@ -108,6 +108,49 @@ def test_each_family_counts_its_expert_layers_its_own_way(read, config, moe_laye
     assert read(num_hidden_layers=6, **config).moe_layers == moe_layers
 
 
+def test_the_router_rotary_and_norm_settings_are_kept(read):
+    yarn = {"type": "yarn", "factor": 32.0, "beta_fast": 1.0, "original_max_position_embeddings": 4096}
+    model = read(model_type="kimi_k2", rope_theta=5e4, rope_scaling=yarn, routed_scaling_factor=2.827)
+    moe, rope = model.moe, model.rope
+    assert (moe.score_function, moe.expert_bias, moe.scaling_factor) == ("sigmoid", True, 2.827)
+    assert (rope.theta, rope.scaling, rope.factor, rope.beta_fast) == (5e4, "yarn", 32, 1)
+    assert (rope.original_positions, model.norm_epsilon) == (4096, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("config", "rope"),
+    [
+        ({"model_type": "mixtral"}, (1e6, 1, "none")),
+        ({"model_type": "gpt_neox", "rotary_emb_base": 500}, (500, 0.25, "none")),
+        (
+            {"model_type": "llama", "rope_parameters": {"rope_theta": 5e5, "rope_type": "default"}},
+            (5e5, 1, "none"),
+        ),
+        (
+            {
+                "model_type": "gemma3",
+                "rope_parameters": {"full_attention": {"rope_type": "linear", "factor": 8}},
+            },
+            (1e6, 1, "linear"),
+        ),
+    ],
+)
+def test_each_spelling_of_the_rotary_settings(read, config, rope):
+    found = read(**config).rope
+    assert (found.theta, found.percent, found.scaling) == rope
+
+
+def test_only_some_families_normalise_the_chosen_weights(read):
+    assert read(model_type="mixtral").moe.normalize_top_k
+    assert not read(model_type="qwen3_moe").moe.normalize_top_k
+    assert read(model_type="qwen3_moe", norm_topk_prob=True).moe.normalize_top_k
+
+
+def test_what_no_key_describes_is_named(read):
+    model = read(model_type="llama", hidden_act="relu", rope_scaling={"type": "dynamic", "factor": 2})
+    assert model.other_features == ("dynamic rotary scaling", "the activation relu")
+
+
 def test_greedy_routing_has_no_group_limit(read):
     config = {"model_type": "deepseek_v2", "num_experts_per_tok": 6, "n_group": 8, "topk_group": 3}
     assert read(**config).moe.groups is None

@@ -42,6 +42,13 @@ def test_export_gives_bare_tokens_and_says_what_cannot_run(capsys):
     assert "dualpipe" in err.lower()
 
 
+def test_export_forces_balance_only_for_a_benchmark_and_names_the_environment(capsys):
+    job = ("export", "mixtral-8x7b", "--set", "routing.load=balanced", "--set", "layout.tp=2", "--json")
+    tokens, err = stepsim(capsys, *job)
+    assert "CUDA_DEVICE_MAX_CONNECTIONS=1" in err
+    assert set(stepsim(capsys, *job, "--benchmark")[0]) - set(tokens) == {"--moe-router-force-load-balancing"}
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -46,6 +46,52 @@ def test_expert_defaults(load):
     )
 
 
+FSDP = "--bf16 --use-megatron-fsdp"
+TWO_INSTANCES = "--num-distributed-optimizer-instances 2"
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (FSDP, {"training.grad_dtype": "bf16", "software.overlap": ["dp_grad", "dp_param"]}),
+        (f"{FSDP} --accumulate-allreduce-grads-in-fp32", {"training.grad_dtype": "bf16"}),
+        (f"{FSDP} --pipeline-model-parallel-size 2", {"layout.reshard_after_forward": True}),
+        (f"{FSDP} --data-parallel-sharding-strategy optim_grads", {"software.overlap": ["dp_grad"]}),
+        (f"{FSDP} --megatron-fsdp-grad-comm-dtype fp32", {"training.reduce_dtype": "fp32"}),
+        (f"{FSDP} {TWO_INSTANCES}", {"layout.dp_shard": 4}),
+        (f"--use-distributed-optimizer {TWO_INSTANCES} --context-parallel-size 2", {"layout.dp_shard": 2}),
+        ("--use-torch-fsdp2 --torch-fsdp2-no-reshard-after-forward", {"layout.reshard_after_forward": False}),
+        ("--bf16 --fp8-format hybrid --use-distributed-optimizer", {"software.fp8_param_gather": False}),
+        ("--cross-entropy-loss-fusion --cross-entropy-fusion-impl te", {"software.loss": "te"}),
+        ("--num-experts 4 --activation-func-fp8-input-store", {"software.fp8_activation_input": True}),
+        ("--num-experts 4 --moe-router-force-load-balancing", {"routing.load": "balanced"}),
+        ("--external-cuda-graph --cuda-graph-scope attn", {"software.cuda_graph_modules": ["attn"]}),
+        (
+            "--num-experts 4 --cuda-graph-impl local --cuda-graph-modules moe_router",
+            {"software.cuda_graph_modules": ["moe_preprocess", "moe_router"]},
+        ),
+        ("--transformer-impl local --use-flash-attn", {"software.attention": "flash"}),
+        ("--rotary-base $BASE --norm-epsilon 1e-6", {"model.norm_epsilon": 1e-6}),
+    ],
+)
+def test_flags_become_keys(load, flags, expected):
+    sections = load(flags).to_dict()
+    assert {key: sections[key.split(".")[0]][key.split(".")[1]] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "left_out"),
+    [
+        (f"{FSDP} {TWO_INSTANCES}", "--outer-dp-sharding-strategy optim"),
+        (f"{FSDP} --context-parallel-size 8", TWO_INSTANCES),
+        ("--num-experts 4", "--cuda-graph-impl transformer_engine"),
+        ("--num-experts 4", "--moe-expert-rank-capacity-factor 1.5"),
+    ],
+)
+def test_sharding_and_graphs_that_no_key_holds_are_listed(read, flags, left_out):
+    assert read(f"{LAUNCH} {flags} {left_out}").unmodelled == (left_out,)
+
+
 @pytest.mark.parametrize(
     ("layout", "pp", "per_rank"),
     [
@@ -215,6 +261,7 @@ def log(steps):
         "recompute_granularity": "selective", "recompute_modules": ["moe_act", "mlp"], "seq_length": 1024,
         "transformer_impl": "transformer_engine", "use_distributed_optimizer": True,
         "virtual_pipeline_model_parallel_size": 2, "window_size": (127, 0), "world_size": 16,
+        "moe_router_load_balancing_type": ["seq_aux_loss", "aux_loss"], "moe_aux_loss_coeff": [1e-05, 0.01],
         "tensor_model_parallel_size": 2, "tensor_parallel_num_weight_shards": 2, "sequence_parallel": True,
     }  # fmt: skip
     lines = [
@@ -241,6 +288,7 @@ def test_a_log_is_a_measured_run(tmp_path):
     assert list(run.missing) == ["cluster.device"]
     scenario = sim.load(run.scenario, {"cluster.device": "h100"})
     model, layout, training = scenario.model, scenario.layout, scenario.training
+    assert (model.moe.aux_loss_coeff, model.moe.seq_aux_loss) == (1e-5, True)
     assert (model.vocab, model.ffn_bias, model.moe_layers, model.window.size) == (
         50304,
         False,

@@ -9,4 +9,13 @@ vocab: 151552
 qk_norm: true
 qkv_bias: true
 mtp_layers: 1
-moe: {experts: 160, top_k: 8, expert_hidden: 1536, shared_hidden: 1536, dense_layers: 3}
+rope: {theta: 1000000, percent: 0.5}
+moe:
+  experts: 160
+  top_k: 8
+  expert_hidden: 1536
+  shared_hidden: 1536
+  dense_layers: 3
+  score_function: sigmoid
+  expert_bias: true
+  scaling_factor: 2.5

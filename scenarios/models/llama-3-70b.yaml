@@ -5,3 +5,4 @@ heads: 64
 kv_heads: 8
 ffn_hidden: 28672
 vocab: 128256
+rope: {theta: 500000}

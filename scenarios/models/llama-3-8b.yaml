@@ -5,3 +5,4 @@ heads: 32
 kv_heads: 8
 ffn_hidden: 14336
 vocab: 128256
+rope: {theta: 500000}

@@ -5,3 +5,4 @@ heads: 128
 kv_heads: 8
 ffn_hidden: 53248
 vocab: 128256
+rope: {theta: 500000, scaling: llama3, factor: 8, original_positions: 8192, low_freq_factor: 1, high_freq_factor: 4}

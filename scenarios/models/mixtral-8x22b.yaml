@@ -4,4 +4,9 @@ hidden: 6144
 heads: 48
 kv_heads: 8
 vocab: 32000
-moe: {experts: 8, top_k: 2, expert_hidden: 16384}
+rope: {theta: 1000000}
+moe:
+  experts: 8
+  top_k: 2
+  expert_hidden: 16384
+  aux_loss_coeff: 0.001

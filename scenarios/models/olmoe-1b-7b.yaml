@@ -4,4 +4,10 @@ hidden: 2048
 heads: 16
 vocab: 50304
 qk_norm: true
-moe: {experts: 64, top_k: 8, expert_hidden: 1024}
+other_features: [one QK norm over all heads]
+moe:
+  experts: 64
+  top_k: 8
+  expert_hidden: 1024
+  normalize_top_k: false
+  aux_loss_coeff: 0.01

@@ -70,6 +70,9 @@ def import_job(
 def export_job(
     scenario: ScenarioName,
     out: Out = None,
+    benchmark: Annotated[
+        bool, Option("--benchmark", help="Force balanced routing: to time a step, never to train.")
+    ] = False,
     sets: Sets = None,
     profile: Profile = None,
     as_json: AsJson = False,
@@ -81,11 +84,15 @@ def export_job(
     from sim.formats.megatron import export_megatron
 
     declare_outputs(out)
-    exported = export_megatron(scenario_from(scenario, sets, profile))
+    exported = export_megatron(scenario_from(scenario, sets, profile), benchmark=benchmark)
     if out:
         write_text(out, exported.script)
     _tell([*(f"Megatron cannot run this as it is: {each}" for each in exported.cannot_run), *exported.notes])
     if as_json:
+        _tell(
+            f"These flags need {name}={value} in the environment."
+            for name, value in exported.environment.items()
+        )
         print_json(exported.argv)
     else:
         print(exported.script, end="")

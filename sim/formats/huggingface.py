@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from sim.formats.huggingface_families import FAMILIES, SAME_AS, SIZE_KEYS, SYNONYMS, Family
+from sim.formats.huggingface_numerics import with_numerics
 from sim.formats.layer_patterns import dense_layer_keys, window_section
 from sim.spec import limits
 from sim.spec.errors import ScenarioError, located
@@ -135,8 +136,10 @@ def _model(written: Document) -> Document:
         "window": _window(config, name),
     }
     if "mla" in family.reads:
-        return model | {"mla": {key: keys[key] for key in Mla.model_fields}}
-    return model | _attention(config, family) | family.traits
+        model["mla"] = {key: keys[key] for key in Mla.model_fields}
+    else:
+        model |= _attention(config, family) | family.traits
+    return with_numerics(model, name, keys)
 
 
 def _check_layer_lists(config: _Config) -> None:

@@ -155,4 +155,10 @@ SYNONYMS = {
     "num_mtp_layers": "num_nextn_predict_layers",
     "_sliding_window_pattern": "sliding_window_pattern",
     "no_rope_layer_interval": "sliding_window_pattern",
+    "layer_norm_epsilon": "rms_norm_eps",
+    "layernorm_epsilon": "rms_norm_eps",
+    "layer_norm_eps": "rms_norm_eps",
+    "rotary_emb_base": "rope_theta",
+    "rotary_pct": "partial_rotary_factor",
+    "aux_loss_alpha": "router_aux_loss_coef",
 }

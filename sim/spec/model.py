@@ -1,15 +1,32 @@
 """The shape of a transformer."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from sim.spec import limits
 from sim.spec.section import AnyCase, Section
 from sim.spec.units import Count, CountOrZero, parse_count
 
 Width = Annotated[Count, Field(le=limits.WIDTH)]
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+# The keys of `model.rope` that each kind of scaling reads.
+SCALING_KEYS = {
+    "none": (),
+    "linear": ("factor",),
+    "llama3": ("factor", "original_positions", "low_freq_factor", "high_freq_factor"),
+    "yarn": (
+        "factor",
+        "original_positions",
+        "beta_fast",
+        "beta_slow",
+        "mscale",
+        "mscale_all_dim",
+        "truncate",
+    ),
+}
 
 
 class Mla(Section):
@@ -33,6 +50,41 @@ class Moe(Section):
     dense_at: tuple[CountOrZero, ...] = Field((), description="Further layers, from 0, with a plain FFN")
     groups: Annotated[Count, Field(le=limits.ROUTER_GROUPS)] | None = None
     top_groups: Count | None = None
+    # The rest cost nothing; an export needs them to train the same model.
+    score_function: Annotated[Literal["softmax", "sigmoid", "sqrtsoftplus"], AnyCase] = "softmax"
+    normalize_top_k: bool = Field(True, description="The chosen experts' weights are scaled to sum to 1")
+    scaling_factor: Positive = Field(1.0, description="Multiplies the chosen experts' weights")
+    expert_bias: bool = Field(False, description="A bias on each score balances the load")
+    aux_loss_coeff: NotNegative = Field(0.0, description="The weight of the balancing loss")
+    seq_aux_loss: bool = Field(False, description="The balancing loss is taken over each sequence")
+    shared_gate: bool = Field(False, description="A gate weighs the shared experts' output")
+
+
+class Rope(Section):
+    """The frequencies of rotary embeddings. They cost nothing; an export needs them."""
+
+    theta: Annotated[float, Field(ge=1)] = Field(10000.0, description="The base of the frequencies")
+    percent: Annotated[float, Field(gt=0, le=1)] = Field(1.0, description="The share of a head that turns")
+    scaling: Annotated[Literal["none", "linear", "llama3", "yarn"], AnyCase] = "none"
+    factor: Positive | None = None
+    original_positions: Count | None = Field(None, description="The context before it was extended")
+    low_freq_factor: Positive | None = None
+    high_freq_factor: Positive | None = None
+    beta_fast: Positive | None = None
+    beta_slow: Positive | None = None
+    mscale: NotNegative | None = None
+    mscale_all_dim: NotNegative | None = None
+    truncate: bool | None = Field(None, description="YaRN's correction range is rounded to whole dimensions")
+
+    @model_validator(mode="after")
+    def _keys_suit_the_scaling(self) -> Self:
+        if self.scaling != "none" and self.factor is None:
+            raise ValueError(f"scaling: {self.scaling} needs a factor")
+        for scaling, keys in SCALING_KEYS.items():
+            for key in keys:
+                if getattr(self, key) is not None and key not in SCALING_KEYS[self.scaling]:
+                    raise ValueError(f"'{key}' belongs to scaling: {scaling}, but it is {self.scaling}")
+        return self
 
 
 class Window(Section):
@@ -77,6 +129,10 @@ class Model(Section):
     output_bias: bool = Field(False, description="On attention's output projection")
     ffn_bias: bool = Field(False, description="On every FFN and expert")
     position_embeddings: CountOrZero = Field(0, description="Rows of a learned position table")
+    # The rest cost nothing; an export needs them to train the same model.
+    norm_epsilon: Positive = 1e-5
+    rope: Rope = Field(default_factory=Rope)
+    other_features: tuple[str, ...] = Field((), description="What the model has that no key describes")
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:

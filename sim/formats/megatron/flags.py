@@ -11,6 +11,8 @@ from sim.spec.errors import ScenarioError, either
 from sim.spec.resolve import Document
 
 T = TypeVar("T")
+# By name without the dashes. True is a switch; None and False are left out.
+FlagValues = dict[str, object]
 BEFORE_FLAGS = ""  # the name under which the words before the first flag are kept
 SETTING = "# stepsim: "  # starts a comment with a KEY=VALUE that no flag carries
 DEGREE_FLAGS = {

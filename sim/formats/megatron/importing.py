@@ -125,7 +125,7 @@ def _translate(launch: Launch, given: Document, name: str) -> Imported:
         section, dot, inner = key.partition(".")
         if value is not None:
             document = merge(document, {section: {inner: value} if dot else value})
-    left_out = unmodelled.unmodelled(flags)
+    left_out = unmodelled.unmodelled(flags, launch.devices)
     notes = [*launch.notes, *([] if launch.lists_defaults else unmodelled.doubts(flags))]
     missing = {key: why for key, why in missing.items() if not _is_given(key, given | launch.settings)}
     return Imported(document, missing, tuple(left_out), tuple(notes), launch.measured)

@@ -1,17 +1,19 @@
 """The sections other than `model`, from Megatron's flags and defaults."""
 
+from functools import cache
 from typing import get_args
 
 from sim.formats.megatron.flags import Flags, Unknown
 from sim.formats.megatron.model_keys import Keys, is_gated
-from sim.formats.megatron.stages import stage_layers
+from sim.formats.megatron.sharding_keys import dp, forced_overlaps, sharding_keys, zero
+from sim.formats.megatron.stages import MICROBATCH_GROUP, stage_layers
 from sim.spec import documents, presets
 from sim.spec.resolve import Document
+from sim.spec.software import GraphModule
 from sim.spec.training import Recomputable
 
 PP_BEFORE_DP = "tp-cp-ep-pp-dp"
 CP_MODES = {"p2p": "ring", "a2a": "alltoall", "all_gather": "allgather", "allgather": "allgather"}
-ZERO_STAGES = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 MOMENT_DTYPES = {"fp32": "adamw", "bf16": "adamw-bf16", "fp16": "adamw-bf16", "fp8": "adamw-8bit"}
 OVERLAP_FLAGS = {
     "dp_grad": "overlap-grad-reduce",
@@ -39,6 +41,7 @@ def fusion_flags(gated: bool) -> dict[str, str]:
     }
 
 
+@cache
 def software_preset(name: str) -> Document:
     """A shipped software profile, as its file has it."""
     return documents.read_mapping(presets.FOLDERS["software"] / f"{name}.yaml")
@@ -54,7 +57,7 @@ def job_keys(flags: Flags, devices: int | None) -> Keys:
         "layout.vpp": lambda: _vpp(flags),
         "layout.cp": lambda: flags.degree("cp"),
         "layout.stage_layers": lambda: _uneven_stages(flags),
-        "layout.zero": lambda: _zero(flags),
+        "layout.microbatch_group": lambda: _microbatch_group(flags),
         "layout.sequence_parallel": lambda: flags.on("sequence-parallel") and flags.degree("tp") > 1,
         "layout.cp_mode": lambda: _cp_mode(flags),
         "layout.order": lambda: PP_BEFORE_DP if flags.on("use-tp-pp-dp-mapping") else None,
@@ -63,7 +66,6 @@ def job_keys(flags: Flags, devices: int | None) -> Keys:
         "training.global_batch": lambda: _global_batch(flags, devices),
         "training.micro_batch": lambda: flags.count("micro-batch-size"),
         "training.precision": lambda: _precision(flags),
-        "training.grad_dtype": lambda: _grad_dtype(flags),
         "training.optimizer": lambda: _optimizer(flags),
         "training.recompute": lambda: _recompute(flags),
         "training.tokens": lambda: _tokens(flags, devices),
@@ -71,9 +73,14 @@ def job_keys(flags: Flags, devices: int | None) -> Keys:
         "software.attention": lambda: _attention(flags),
         "software.overlap": lambda: _overlap(flags),
         "software.fused": lambda: _fused(flags),
+        "software.portable_attention": lambda: flags.text("flash-attention-version") == "2" or None,
+        "software.loss": lambda: _loss(flags),
+        "software.fp8_param_gather": lambda: _fp8_param_gather(flags),
         "software.cuda_graphs": lambda: _cuda_graphs(flags),
+        "software.cuda_graph_modules": lambda: _cuda_graph_modules(flags),
         "software.clip_gradients": lambda: flags.number("clip-grad", 1) > 0,
     }
+    keys |= sharding_keys(flags, devices)
     return keys | (_expert_keys(flags) if flags.values.get("num-experts", ["0"]) != ["0"] else {})
 
 
@@ -82,12 +89,14 @@ def _expert_keys(flags: Flags) -> Keys:
     return {
         "layout.ep": lambda: flags.degree("ep"),
         "layout.etp": lambda: flags.count("expert-tensor-parallel-size", 0) or flags.degree("tp"),
-        "routing.load": lambda: "balanced" if flags.on("moe-router-force-load-balancing") else "typical",
+        "routing.load": lambda: "balanced" if flags.on("moe-router-force-load-balancing") else None,
         "routing.capacity_factor": lambda: max(flags.number("moe-expert-capacity-factor", 0), 0) or None,
         "routing.pad": lambda: (flags.on("moe-pad-expert-input-to-capacity") and capped) or None,
         "software.dispatcher": lambda: _dispatcher(flags),
         "software.dispatch_dtype": lambda: "fp8" if "fp8" in flags.text("moe-dispatch-fwd-dtype") else None,
         "software.grouped_gemm": lambda: flags.on("moe-grouped-gemm"),
+        # A field of Megatron-Core's config, which only some launchers make a flag.
+        "software.fp8_activation_input": lambda: flags.on("activation-func-fp8-input-store") or None,
     }
 
 
@@ -104,12 +113,9 @@ def _uneven_stages(flags: Flags) -> list[int] | None:
     return stages if len(set(stages)) > 1 and flags.degree("pp") > 1 else None
 
 
-def _zero(flags: Flags) -> int:
-    if flags.on("use-megatron-fsdp", "use-custom-fsdp"):
-        return flags.choice("data-parallel-sharding-strategy", ZERO_STAGES, "optim_grads_params")
-    if flags.on("use-torch-fsdp2"):
-        return 3
-    return 1 if flags.on("use-distributed-optimizer") else 0
+def _microbatch_group(flags: Flags) -> int | None:
+    size = flags.count(MICROBATCH_GROUP, 0)
+    return size if size not in (0, flags.degree("pp")) and _vpp(flags) > 1 else None
 
 
 def _cp_mode(flags: Flags) -> str | None:
@@ -127,8 +133,7 @@ def _seq_len(flags: Flags) -> int:
 def _global_batch(flags: Flags, devices: int | None) -> int:
     if flags.on("global-batch-size") or not devices:
         return flags.count("global-batch-size")
-    replica = flags.degree("tp") * flags.degree("cp") * flags.degree("pp")
-    return flags.count("micro-batch-size") * max(1, devices // replica)
+    return flags.count("micro-batch-size") * dp(flags, devices)
 
 
 def _precision(flags: Flags) -> str:
@@ -137,12 +142,9 @@ def _precision(flags: Flags) -> str:
     return next((dtype for dtype in ("bf16", "fp16") if flags.on(dtype)), "fp32")
 
 
-def _grad_dtype(flags: Flags) -> str:
-    in_fp32, in_bf16 = flags.on("accumulate-allreduce-grads-in-fp32"), flags.on("grad-reduce-in-bf16")
-    kept_in = (flags.text("main-grads-dtype"), flags.text("megatron-fsdp-main-grads-dtype"))
-    if flags.on("bf16") and not in_fp32 and (in_bf16 or "bf16" in kept_in):
-        return "bf16"
-    return "fp16" if flags.on("fp16") and not in_fp32 else "fp32"
+def _fp8_param_gather(flags: Flags) -> bool | None:
+    asked = flags.on("fp8-param-gather")
+    return asked if _precision(flags) == "fp8" and zero(flags) else None
 
 
 def _optimizer(flags: Flags) -> str:
@@ -181,14 +183,13 @@ def _software(flags: Flags) -> str:
 
 def _attention(flags: Flags) -> str:
     backend = flags.text("attention-backend")
+    # Only Megatron before TransformerEngine reads this flag, but its scripts and logs are still about.
     unfused = not flags.on("use-flash-attn") and _software(flags) == "megatron-2022"
     return "naive" if unfused or backend in ("unfused", "local") else "flash"
 
 
 def _overlap(flags: Flags) -> list[str]:
-    kinds = {kind for kind, flag in OVERLAP_FLAGS.items() if flags.on(flag)}
-    if flags.on("use-torch-fsdp2"):
-        kinds |= {"dp_grad", "dp_param"}
+    kinds = {kind for kind, flag in OVERLAP_FLAGS.items() if flags.on(flag)} | forced_overlaps(flags)
     if not flags.on("no-overlap-p2p-communication") and _vpp(flags) > 1:
         kinds.add("pp")
     return sorted(kinds)
@@ -200,12 +201,28 @@ def _fused(flags: Flags) -> list[str]:
     return always + [fusion for fusion, flag in by_flag.items() if flags.on(flag) != flag.startswith("no-")]
 
 
+def _loss(flags: Flags) -> str | None:
+    implementation = flags.choice("cross-entropy-fusion-impl", {"native": None, "te": "te"}, "native")
+    return implementation if flags.on("cross-entropy-loss-fusion") else None
+
+
+def graph_scopes(flags: Flags) -> set[str]:
+    """What the flags ask CUDA graphs to capture. None is named if it is whole layers."""
+    return {*flags.words("cuda-graph-scope"), *flags.words("cuda-graph-modules")} - {"full"}
+
+
 def _cuda_graphs(flags: Flags) -> str:
-    implementation = flags.text("cuda-graph-impl", "none")
+    implementation, scopes = flags.text("cuda-graph-impl", "none"), graph_scopes(flags)
     if not flags.on("enable-cuda-graph", "external-cuda-graph") and implementation == "none":
         return "none"
-    scopes = [implementation, *flags.words("cuda-graph-scope"), *flags.words("cuda-graph-modules")]
-    return "full" if "full_iteration" in scopes else "partial"
+    return "full" if "full_iteration" in {implementation, *scopes} else "partial"
+
+
+def _cuda_graph_modules(flags: Flags) -> list[str] | None:
+    modules, router = graph_scopes(flags) & set(get_args(GraphModule)), {"moe_router", "moe_preprocess"}
+    if modules & router and (flags.on("enable-cuda-graph") or flags.text("cuda-graph-impl") == "local"):
+        modules |= router  # Megatron's own graphs take both or neither
+    return sorted(modules) if modules and _cuda_graphs(flags) == "partial" else None
 
 
 def _dispatcher(flags: Flags) -> str:

@@ -31,6 +31,8 @@ _FLAG_OF_FALSE = {
     "bias_dropout_fusion": "no-bias-dropout-fusion",
     "masked_softmax_fusion": "no-masked-softmax-fusion",
     "gradient_accumulation_fusion": "no-gradient-accumulation-fusion",
+    "torch_fsdp2_reshard_after_forward": "torch-fsdp2-no-reshard-after-forward",
+    "yarn_correction_range_round_to_int": "no-yarn-correction-range-round-to-int",
 }
 
 
@@ -79,6 +81,8 @@ def _words(value: str) -> list[str]:
         return []
     if value.startswith(("['", "[<")):
         return re.findall(r"(?:'|<\w+\.)([\w+]+)[':]", value)
+    if re.fullmatch(r"\[\d+[.e][\d.e, -]*\]", value):  # several coefficients
+        return value[1:-1].split(", ")
     typed = re.sub(r"^(torch|AttnBackend)\.", "", value)
     return [{"bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "uint8": "fp8"}.get(typed, typed)]
 

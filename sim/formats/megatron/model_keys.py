@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from sim.formats.layer_patterns import dense_layer_keys, window_section
 from sim.formats.megatron import patterns
@@ -19,6 +20,14 @@ MLA_FLAGS = {
     "qk_nope_head_dim": ("qk-head-dim", 128),
     "qk_rope_head_dim": ("qk-pos-emb-head-dim", 64),
     "v_head_dim": ("v-head-dim", 128),
+}
+YARN_FLAGS = {
+    "factor": "rotary-scaling-factor",
+    "original_positions": "yarn-original-max-position-embeddings",
+    "beta_fast": "yarn-beta-fast",
+    "beta_slow": "yarn-beta-slow",
+    "mscale": "mscale",
+    "mscale_all_dim": "mscale-all-dim",
 }
 _NORMS = {"layernorm": "layer", "rmsnorm": "rms"}
 _GPT2_VOCAB = 50257
@@ -45,6 +54,8 @@ def model_keys(flags: Flags) -> Keys:
         "model.position_embeddings": lambda: _position_table(flags),
         "model.mtp_layers": lambda: flags.count("mtp-num-layers", 0, least=0) or None,
         "model.window": lambda: _window(flags),
+        "model.norm_epsilon": lambda: _stated(flags, "norm-epsilon") or _stated(flags, "layernorm-epsilon"),
+        "model.rope": lambda: _rope(flags) or None,
     }
     if latent:
         keys["model.mla"] = lambda: _mla(flags)
@@ -101,6 +112,51 @@ def _position_table(flags: Flags) -> int | None:
     return flags.count("max-position-embeddings" if flags.on("max-position-embeddings") else "seq-length")
 
 
+def _stated(flags: Flags, name: str) -> float | None:
+    """A number that costs nothing, so it is not asked for if the file leaves it open."""
+    with suppress(Unknown):
+        return flags.number(name, 0) if flags.on(name) else None
+    return None
+
+
+def _stated_word(flags: Flags, name: str) -> str:
+    with suppress(Unknown):
+        return flags.text(name)
+    return ""
+
+
+def _rope(flags: Flags) -> Document:
+    rope: Document = {"theta": _stated(flags, "rotary-base"), "percent": _stated(flags, "rotary-percent")}
+    yarn = {key: _stated(flags, flag) for key, flag in YARN_FLAGS.items()}
+    if flags.on("multi-latent-attention"):
+        uses_yarn = _stated_word(flags, "rope-type") != "rope" and yarn["factor"] not in (None, 1)
+    else:
+        uses_yarn = flags.text("position-embedding-type") == "yarn"
+    if uses_yarn:
+        rope |= {"scaling": "yarn"} | yarn | {"factor": yarn["factor"] or 1}
+        rope["truncate"] = False if flags.on("no-yarn-correction-range-round-to-int") else None
+    elif flags.on("use-rope-scaling"):
+        rope |= {"scaling": "llama3", "factor": _stated(flags, "rope-scaling-factor") or 8}
+    elif factor := _stated(flags, "rotary-seq-len-interpolation-factor"):
+        rope |= {"scaling": "linear", "factor": factor}
+    return {key: value for key, value in rope.items() if value is not None}
+
+
+def _router(flags: Flags, top_k: int) -> Document:
+    scores = _stated_word(flags, "moe-router-score-function") or "softmax"
+    balancing = flags.values.get("moe-router-load-balancing-type", ["aux_loss"])
+    router = {
+        "score_function": scores,
+        "scaling_factor": _stated(flags, "moe-router-topk-scaling-factor"),
+        "expert_bias": flags.on("moe-router-enable-expert-bias"),
+        "aux_loss_coeff": "aux_loss" in "".join(balancing) and _stated(flags, "moe-aux-loss-coeff"),
+        "seq_aux_loss": "seq_aux_loss" in balancing[:1],
+        "shared_gate": flags.on("moe-shared-expert-gate"),
+    }
+    normalizes = top_k > 1 and not (scores == "softmax" and flags.on("moe-router-pre-softmax"))
+    return {key: value for key, value in router.items() if value} | {"normalize_top_k": normalizes}
+
+
 def _mla(flags: Flags) -> Document:
     widths = {key: flags.count(flag, default, least=0) for key, (flag, default) in MLA_FLAGS.items()}
     return {"q_lora_rank": flags.count("q-lora-rank", 0) or None} | widths
@@ -147,4 +203,4 @@ def _moe(flags: Flags) -> Document | None:
         moe |= {"groups": flags.count("moe-router-num-groups"), "top_groups": top_groups}
     elif top_devices := flags.count("moe-router-topk-limited-devices", 0):
         moe |= {"groups": flags.degree("ep"), "top_groups": top_devices}
-    return moe | dense_layer_keys(is_moe)
+    return moe | dense_layer_keys(is_moe) | _router(flags, moe["top_k"])

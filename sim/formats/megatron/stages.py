@@ -7,6 +7,7 @@ from sim.spec import limits
 from sim.spec.errors import ScenarioError, located
 
 LAYOUT = "pipeline-model-parallel-layout"
+MICROBATCH_GROUP = "microbatch-group-size-per-virtual-pipeline-stage"
 
 
 def stage_layers(flags: Flags) -> list[int]:
