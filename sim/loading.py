@@ -5,9 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sim.formats import huggingface
+from sim.formats.document_lengths import read_lengths
 from sim.spec import documents, rules
 from sim.spec.errors import ScenarioError
+from sim.spec.packs import Packs
 from sim.spec.resolve import PATH_KEYS, Document, Resolver, merge
 from sim.spec.scenario import Inputs, Scenario
 from sim.spec.software import Software
@@ -126,4 +130,18 @@ def _with_files(scenario: Scenario, inputs: Inputs, previous: Scenario | None) -
 
         rows = previous.inputs.order if previous and previous.layout.schedule_file == path else None
         inputs = replace(inputs, order=rows or read_order(Path(path)))
-    return inputs
+    return replace(inputs, packs=packs_of(scenario, previous))
+
+
+def packs_of(scenario: Scenario, previous: Scenario | None) -> Packs | None:
+    """The packs of `training.documents`. Those of `previous` serve as far as they are the same."""
+    training = scenario.training
+    if (given := training.documents) is None:
+        return None
+    sizes = training.seq_len, training.global_batch, scenario.seed
+    if previous and (held := previous.inputs.packs) and previous.training.documents == given:
+        packs = held if (held.seq_len, held.count, held.seed) == sizes else Packs(held.lengths, *sizes)
+    else:
+        packs = Packs(read_lengths(Path(given)) if isinstance(given, str) else np.array([given]), *sizes)
+    packs.check_size()
+    return packs

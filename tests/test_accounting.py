@@ -25,7 +25,7 @@ import sim
 from sim.hardware.gemm import Gemm
 from sim.hardware.kernel import Kernel
 from sim.hardware.roofline import ideal_time
-from sim.model.core_attention import kept_pairs
+from sim.model.masks import window_mask
 from sim.model.stages import Blocks
 from sim.spec.number_formats import BF16
 
@@ -335,7 +335,7 @@ def test_head_dim_need_not_be_hidden_over_heads():
 
 def test_a_window_keeps_fewer_pairs():
     result = simulated(whole(GPT_OSS), seq_len=4096)
-    assert kept_pairs(4096, result.scenario.model.window) == 516_160
+    assert window_mask(result.scenario.model.window).pairs(4096) == 516_160
     # We count the router, and a causal square as S^2 / 2 rather than S (S + 1) / 2, as Megatron does.
     assert result.flops["model"] / 4096 - per_token(result, "router") == close(32_630_404_608, 2e-5)
 

@@ -76,6 +76,7 @@ CHANGES = [
     ("training.reduce_dtype", "bf16", FASTER, {}),
     ("software.framework", "deepspeed", SLOWER, {"layout.zero": 2, "layout.pp": 1}),
     ("software.loss", "unfused", SLOWER, {}),
+    ("software.one_hot_dispatch", True, SLOWER, {}),
     (
         "software.fp8_param_gather",
         False,
@@ -137,6 +138,7 @@ def test_every_software_and_layout_setting_is_tried():
         "communicator_memory",
         "fragmentation",
         "fp8_activation_input",
+        "loss_chunks",
     }
     assert {*Software.model_fields, *Costs.model_fields, *Layout.model_fields} - tried == elsewhere
 
@@ -203,7 +205,13 @@ def test_a_ring_hides_all_that_attention_can_cover():
         ({"software.fp8_param_gather": False}, "fp8_param_gather"),
         ({"layout.partition_activations": True}, "partition_activations"),
         ({"training.recompute": ["moe_act", "mla_up_proj"]}, "mla_up_proj or moe_act"),
-        ({"cluster.device.flops.fp4": "400 TFLOP/s"}, "fp4"),
+        ({"training.bf16_layers": [1, 0]}, "bf16_layers"),
+        ({"training.keep": ["q_proj"]}, "training.keep"),
+        ({"software.loss_chunks": 4}, "loss_chunks"),
+        (
+            {"cluster.device.host_bandwidth": "1 GB/s", "training.offload.activations": ["out_proj"]},
+            "offload",
+        ),
         ({"software.costs.launch_time": "1 s"}, "software.costs"),
     ],
 )

@@ -43,7 +43,19 @@ def traits(scenario: Scenario) -> dict[str, str]:
     }
     if scenario.model.moe:
         found |= {"dispatcher": scenario.software.dispatcher, "load": scenario.routing.load}
-    return found
+    return found | _unmeasured(scenario)
+
+
+def _unmeasured(scenario: Scenario) -> dict[str, str]:
+    """Traits that only some scenarios have."""
+    model, training = scenario.model, scenario.training
+    found = {
+        "mixers": ", ".join(sorted(set(model.mixers) - {"attention", "none"})),
+        "optimizer": "muon" * (training.optimizer == "muon"),
+        "sequences": "packed" * bool(training.documents),
+        "offload": "to the host" * bool(training.offload.activations or training.offload.optimizer),
+    }
+    return {name: value for name, value in found.items() if value}
 
 
 def sizes(scenario: Scenario, parameters: int) -> dict[str, int]:
@@ -59,7 +71,9 @@ def confidence(scenario: Scenario, parameters: int, host_share: float) -> Confid
     """The likely range for a model of this many parameters, with this share of the step in `host`."""
     record = _record()
     outside = [
-        f"{key} {value}" for key, value in traits(scenario).items() if value not in record["traits"][key]
+        f"{key} {value}"
+        for key, value in traits(scenario).items()
+        if value not in record["traits"].get(key, ())
     ]
     larger = [key for key, size in sizes(scenario, parameters).items() if size > record["sizes"][key]]
     outside += [f"more {key} than in any measured run" for key in larger]

@@ -47,25 +47,31 @@ class GroupTimeline:
         """The timeline of a rank of mean load."""
         run, spans, index = self.run, self.spans, self.group.index
         begin, launched, recomputed, end = self.on_mean_rank()
+        update = slice(-len(self.table.actions[-1].transfers), None)
         kernels = [
-            ("optimizer", (launched[-1:], end[-1:])),
+            ("optimizer", (launched[update], end[update])),
             ("recompute", _lasting(launched, recomputed)),
             ("compute", (launched, end)),
         ]
         kinds = [each.kind if each else "" for each in self.table.ops.transfers]
         ops = {kind: np.equal(kinds, kind)[self.op] for kind in TRAFFIC if kind in kinds}
         transfers = [(kind, (spans.start[mine], spans.transfer_end[mine])) for kind, mine in ops.items()]
-        background: dict[str, list[float]] = {kind: [] for kind in TRAFFIC}
+        background: dict[str, list[float]] = {kind: [] for kind in (*TRAFFIC, "host")}
         for task in run.transfer_tasks[index]:
             assert task.transfer
             background[task.transfer.kind] += task.start, task.end
+        copies = np.array(background.pop("host"))
         for kind, times in background.items():
             pairs = np.append(times, run.outcome.async_logs[index] if kind == "ep" else [])
             transfers.append((kind, (pairs[::2], pairs[1::2])))
         stream = run.streams[index]
-        done = max([stream.tail.end, *(ends.max(initial=0.0) for _, (_, ends) in transfers)])
+        done = max([stream.tail.end, *copies[-1:], *(ends.max(initial=0.0) for _, (_, ends) in transfers)])
         idle = np.array([*(task.end for task in stream.bubbles), done, run.outcome.end])
-        waits = [("host", _lasting(begin, launched)), ("bubble", _lasting(idle[::2], idle[1::2]))]
+        waits = [
+            ("host", _lasting(begin, launched)),
+            ("bubble", _lasting(idle[::2], idle[1::2])),
+            ("host", (copies[::2], copies[1::2])),
+        ]
         return Timeline(run.outcome.end, kernels, transfers, waits)
 
     def layer_of(self, action: CostedAction, part: Part) -> int:

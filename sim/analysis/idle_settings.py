@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from sim.model.dispatcher import deduplicates
 from sim.model.sharding import sharding_of
 from sim.spec.routing import Routing
 from sim.spec.scenario import Scenario
+from sim.spec.software import Software
 
 
 def idle_settings(scenario: Scenario) -> Iterator[str]:
@@ -25,8 +27,7 @@ def idle_settings(scenario: Scenario) -> Iterator[str]:
     yield from _of_software(scenario)
     if absent := _absent_modules(scenario):
         yield f"The model has no {' or '.join(absent)} to recompute."
-    if scenario.cluster.device.flops.fp4:
-        yield "No precision uses the device's fp4 peak."
+    yield from _of_recipes(scenario)
     yield from _of_experts(scenario)
 
 
@@ -42,11 +43,38 @@ def _of_software(scenario: Scenario) -> Iterator[str]:
         yield "In a pipeline, FSDP2 reduces gradients after a stage's last pass, so dp_grad hides nothing."
 
 
+def _of_recipes(scenario: Scenario) -> Iterator[str]:
+    training, software, model = scenario.training, scenario.software, scenario.model
+    if not training.gemm_format.quantized_from and (any(training.bf16_layers) or training.fp8_output_layer):
+        yield f"{training.precision} quantizes nothing, so bf16_layers and fp8_output_layer change nothing."
+    if training.keep and training.recompute == "none":
+        yield "Nothing is recomputed, so training.keep has nothing to act on."
+    if training.documents and software.attention == "naive":
+        yield "Naive attention works out the whole square, so training.documents saves it nothing."
+    if (
+        software.loss_chunks != Software.model_fields["loss_chunks"].default
+        and software.loss_kind != "chunked"
+    ):
+        yield "loss_chunks acts only on a chunked loss."
+    if (
+        software.one_hot_dispatch
+        and model.moe
+        and (software.dispatcher == "allgather" or deduplicates(scenario))
+    ):
+        yield "one_hot_dispatch acts only with the alltoall dispatcher."
+    if (
+        scenario.layout.cp > 1
+        and (model.indexer or model.compressed)
+        and scenario.layout.cp_mode != "allgather"
+    ):
+        yield "Sparse and compressed attention all-gather their keys, whatever cp_mode says."
+
+
 def _absent_modules(scenario: Scenario) -> list[str]:
     model = scenario.model
     present = {
-        "mla_up_proj": model.mla,
-        "mlp": len(model.moe_layers) < model.layers,
+        "mla_up_proj": model.mla or model.compressed,
+        "mlp": model.has_dense_ffn,
         "moe": model.moe,
         "moe_act": model.moe,
         "shared_experts": model.moe and model.moe.shared_hidden,

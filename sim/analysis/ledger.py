@@ -135,7 +135,8 @@ class Ledger:
             "family": kernel.family,
             "phase": kernel.phase,
             "dtype": number.name,
-            "scope": "one call, " + ("mean expert" if kernel.quantity else "one device"),
+            "scope": "one call, "
+            + ("mean expert" if kernel.quantity and not kernel.quantity.source else "one device"),
             "flops": flops / calls,
             "bytes": moved / calls,
             "bytes_lower_bound": lower_bound / calls,

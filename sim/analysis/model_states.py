@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sim.hardware.kernel import Amount
+from sim.model.muon import takes_muon
 from sim.model.parameters import Numel, local_numel
 from sim.model.sharding import Sharding, sharding_of
 from sim.pipeline.actions import Action
@@ -39,6 +40,7 @@ def sharded_states(
         # FSDP2's shard is the master copy, which it casts as it gathers.
         weights = weights + is_split * owned * (master - training.element_bytes)
         optimizer = optimizer - is_split * owned * master
+    optimizer = optimizer * (1 - training.offload.optimizer)
     if framework in ("megatron", "deepspeed") and training.precision == training.grad_dtype == "fp16":
         gradients = gradients + owned * FP32.bytes  # the copy that is unscaled
     unreduced = largest(1 + reduce.overlapped) if reduce.every_pass else numel.total
@@ -65,14 +67,17 @@ def model_states(pipeline: Pipeline, pp_rank: int, actions: list[Action]) -> Foo
         experts = scenario.local_experts or 1
         layer = max((each.numel.dense + each.numel.expert / experts for each in blocks), default=0.0)
         buffers += layer * scenario.training.element_bytes
-    if scenario.software.framework == "megatron" and not (
-        sharding.weights or (sharding.gather and sharding.gather.quantized)
-    ):
-        # TransformerEngine then keeps each GEMM's weight cast, and transposed, beside the 16-bit one.
-        weights += (
-            2 * local_numel((each for each in parameters if each.format.quantized_from), in_bytes=True).total
-        )
-    return states._replace(weights=weights, buffers=buffers)
+    if scenario.software.framework == "megatron" and not sharding.weights:
+        # TransformerEngine quantizes a GEMM's weight for both directions; in fp8 that replaces the wide one.
+        quantized = [each for each in parameters if each.format.quantized_from]
+        weights += 2 * local_numel(quantized, in_bytes=True).total
+        if scenario.software.fp8_param_gather and scenario.training.gemm_format.bytes >= 1:
+            weights -= local_numel(quantized).total * scenario.training.element_bytes
+    optimizer = states.optimizer
+    if scenario.training.optimizer == "muon":  # Adam's second moment
+        others = local_numel(each for each in parameters if not takes_muon(each))
+        optimizer += FP32.bytes * sharding.kept(others, sharding.optimizer)
+    return states._replace(weights=weights, optimizer=optimizer, buffers=buffers)
 
 
 def _most_gathered(actions: list[Action]) -> float:

@@ -9,6 +9,7 @@ from sim.analysis.run import Run
 from sim.cost.symmetry import is_exact
 from sim.model.cuda_graphs import captures_iteration
 from sim.model.dispatcher import deduplicates
+from sim.model.masks import Mask, mean_keys
 from sim.routing.loads import groups_differ
 from sim.routing.replay import plans_placement
 from sim.spec.scenario import Scenario
@@ -18,7 +19,13 @@ GIB = 2**30
 
 def assumptions(run: Run, confidence: Confidence) -> list[str]:
     """The sentences that say what a run assumed, and how far it was validated."""
-    found = [*_hardware(run.scenario), *_experts(run), *_symmetry(run), *idle_settings(run.scenario)]
+    found = [
+        *_hardware(run.scenario),
+        *_model(run),
+        *_experts(run),
+        *_symmetry(run),
+        *idle_settings(run.scenario),
+    ]
     if confidence.outside:
         found.append(f"This is outside all that was validated: {'; '.join(confidence.outside)}.")
     return [*found, confidence.basis]
@@ -84,7 +91,7 @@ def _hardware(scenario: Scenario) -> Iterator[str]:
     device, software, training = scenario.cluster.device, scenario.software, scenario.training
     yield (
         f"MFU is against the dense {training.precision} peak of "
-        f"{device.peak(training.precision) / 1e12:,.0f} TFLOP/s, "
+        f"{device.peak(training.gemm_format.peak) / 1e12:,.0f} TFLOP/s, "
         "and counts causal attention as half the square."
     )
     overlap = f"overlapping {', '.join(software.overlap)}" if software.overlap else "with no overlap"
@@ -104,6 +111,26 @@ def _hardware(scenario: Scenario) -> Iterator[str]:
         used = scenario.cluster.devices > (scenario.cluster.scale_up.size if key == "scale_out" else 1)
         if used and not (fabric or "bandwidth" in given or scenario.cluster.graph):
             yield f"No {key} bandwidth was given, so it is an H100's."
+
+
+def _model(run: Run) -> Iterator[str]:
+    scenario, training = run.scenario, run.scenario.training
+    if left_out := scenario.model.left_out:
+        yield f"Only the language model is simulated; left out: {', '.join(left_out)}."
+    if packs := scenario.inputs.packs:
+        drawn = f", drawn from seed {scenario.seed} as a usual step" * packs.differ
+        yield (
+            f"Sequences are packed from documents{drawn}. Full attention costs what it would on sequences of "
+            f"{2 * mean_keys(scenario, Mask()):,.0f} tokens, and MFU counts that."
+        )
+    if training.offload.activations and not any(
+        each.offloaded for stage in run.pipeline.blocks for each in stage
+    ):
+        yield "None of the tensors in offload.activations is saved here, so nothing is offloaded."
+    elif training.offload.activations or training.offload.optimizer:
+        yield "Waiting for the host link counts as host. The host's memory is taken to suffice."
+    if training.optimizer == "muon":
+        yield "Every rank is charged the Newton-Schulz iterations of the fullest, which sets the time."
 
 
 def _experts(run: Run) -> Iterator[str]:

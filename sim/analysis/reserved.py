@@ -45,7 +45,7 @@ def pool_bytes(pipeline: Pipeline) -> float:
 
 
 def _dispatcher_bytes(scenario: Scenario) -> float:
-    ranks, token = scenario.layout.ep * scenario.layout.etp, 2 * scenario.model.hidden
+    ranks, token = scenario.layout.ep * scenario.layout.etp, 2 * scenario.model.expert_width
     if scenario.layout.ep == 1 or not deduplicates(scenario):
         return 0.0
     if scenario.software.dispatcher == "hybridep":  # room for every token of the group on one rank

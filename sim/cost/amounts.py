@@ -91,6 +91,18 @@ class ExpertRows(Amounts):
         return self._sent[key]
 
 
+class PackedKeys(Amounts):
+    """The keys that a query sees on each rank, which follow the documents in its packs."""
+
+    def __init__(self, quantity: Quantity, keys: Floats) -> None:
+        super().__init__(quantity, layers_differ=False)
+        self._keys = keys
+
+    def draws(self, layer: int) -> list[Floats]:
+        """[micro-batch, column]."""
+        return [self._keys]
+
+
 def in_micro_batches(by_micro_batch: Floats, batches: Ints) -> Floats:
     """The rows of an array for these micro-batches, or its one row if all are alike."""
     return by_micro_batch if len(by_micro_batch) == 1 else by_micro_batch.take(batches, axis=0, mode="wrap")

@@ -1,16 +1,18 @@
 """The cost model of one step: a pipeline on a world of ranks, with that step's expert loads."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from sim.cost.amounts import Amounts, ExpertRows
+from sim.cost.amounts import Amounts, ExpertRows, PackedKeys
 from sim.cost.communicators import Communicator, Communicators
 from sim.cost.kernels import KernelCosts
 from sim.cost.world import RankGroup, World
 from sim.hardware.collectives import Algorithm
 from sim.hardware.kernel import Quantity
 from sim.model.dispatcher import deduplicates
+from sim.model.masks import Mask, keys_by_rank
 from sim.model.moe import expert_rows
 from sim.model.operator import Collective
 from sim.pipeline.pipeline import Pipeline
@@ -39,11 +41,30 @@ class CostModel:
 
     def amounts(self, group: RankGroup) -> GroupAmounts:
         """The amounts of every quantity that the model's sizes follow. They are drawn anew for each call."""
-        if self.loads is None:
-            return {}
-        numbers = self.world.process_group_numbers(group, "experts")[0] * groups_differ(self.scenario)
-        rows = expert_rows(self.scenario)
-        return {rows: ExpertRows(rows, self.loads, numbers.tolist())}
+        amounts: GroupAmounts = {}
+        if self.loads:
+            numbers = self.world.process_group_numbers(group, "experts")[0] * groups_differ(self.scenario)
+            rows = expert_rows(self.scenario)
+            amounts[rows] = ExpertRows(rows, self.loads, numbers.tolist())
+        if self._packed:
+            # Ranks that share a column are taken to have the packs of its first.
+            _, firsts = np.unique(self.world.columns(group), return_index=True)
+            dp, cp = self.world.grid.places[self.world.grid.replicas[group.replicas[0], firsts]].T
+            amounts |= {each: PackedKeys(each, keys[:, dp, cp]) for each, keys in self._packed.items()}
+        return amounts
+
+    @cached_property
+    def _packed(self) -> dict[Quantity, Floats]:
+        """The keys of each mask under packed documents, [micro-batch or 1, DP rank, CP rank]."""
+        blocks = (
+            (block for stage in self.pipeline.blocks for block in stage) if self.scenario.inputs.packs else ()
+        )
+        quantities = dict.fromkeys(each for block in blocks for each in block.quantities)
+        return {
+            each: keys_by_rank(self.scenario, each.source)
+            for each in quantities
+            if isinstance(each.source, Mask)
+        }
 
     def collective(
         self, collective: Collective, group: RankGroup, amounts: GroupAmounts, layer: int

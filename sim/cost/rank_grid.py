@@ -1,6 +1,7 @@
 """Ranks as a reshaped range, once for attention and once for experts. Process groups are slices."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class RankGrid:
         layout, order = scenario.layout, scenario.layout.order.split("-")
         dense = _grid(order, {"pp": layout.pp, "dp": scenario.dp, "cp": layout.cp, "tp": layout.tp})
         self.offsets = dense[:, 0, 0, 0].copy()
+        self._dense = dense[0]
         self.groups: dict[Group, Ints] = {
             "tp": dense[0].reshape(-1, layout.tp),
             "cp": dense[0].swapaxes(1, 2).reshape(-1, layout.cp),
@@ -51,6 +53,13 @@ class RankGrid:
         """[replica, group]: the rows of `groups[kind]` that lie in each replica."""
         replica = self._replica_of[self.groups[kind][:, 0]]
         return np.argsort(replica, kind="stable").reshape(len(self.replicas), -1)
+
+    @cached_property
+    def places(self) -> Ints:
+        """[rank, DP or CP]: each rank's place along these two axes."""
+        places = np.zeros((self._dense.max() + 1, 2), np.int64)
+        places[self._dense] = np.moveaxis(np.indices(self._dense.shape)[:2], 0, -1)
+        return places
 
     def _tie_together(self, ranks: Ints) -> tuple[Ints, Ints]:
         """The replicas, and each rank's replica."""

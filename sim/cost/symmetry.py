@@ -21,7 +21,10 @@ Reduction = Callable[[Scenario, RankGrid, Network], list[Ints]]
 
 def equal_replicas(scenario: Scenario, grid: RankGrid, network: Network) -> list[Ints]:
     """The classes of replicas with the same loads and hardware, each as its replicas' numbers."""
-    classes = (every_replica if groups_differ(scenario) else equal_hardware)(scenario, grid, network)
+    packs = scenario.inputs.packs
+    classes = (every_replica if groups_differ(scenario) or (packs and packs.differ) else equal_hardware)(
+        scenario, grid, network
+    )
     _check_size(scenario, len(classes))
     return classes
 
@@ -106,13 +109,15 @@ def _signatures(scenario: Scenario, network: Network, ranks: Ints, own_ports: bo
 
 
 def _check_size(scenario: Scenario, classes: int) -> None:
+    packed = scenario.inputs.packs and scenario.inputs.packs.differ
+    way_out = "give training.documents one length" if packed else "use routing.load: balanced or a trace"
     if (groups := classes * scenario.layout.pp) > limits.RANK_GROUPS:
         raise ScenarioError(
             f"cluster.devices: {groups:,} groups of ranks would each be simulated, past the limit of "
-            f"{limits.RANK_GROUPS:,}; use routing.load: balanced or a trace, or fewer devices"
+            f"{limits.RANK_GROUPS:,}; {way_out}, or fewer devices"
         )
     if (passes := classes * scenario.micro_batches * scenario.model.layers) > limits.LAYER_PASSES:
         raise ScenarioError(
             f"training.global_batch: {classes} replicas that differ make {passes:,} layer passes, past "
-            f"the limit of {limits.LAYER_PASSES:,}; use routing.load: balanced or a trace, or a smaller batch"
+            f"the limit of {limits.LAYER_PASSES:,}; {way_out}, or a smaller batch"
         )

@@ -7,13 +7,14 @@ from typing import cast
 import numpy as np
 
 from sim.cost.communicators import Communicator
+from sim.cost.host_link import HostLink
 from sim.cost.model import CostModel
 from sim.cost.streams import ComputeStream
 from sim.cost.table import CostTable
 from sim.engine.tasks import Task, TaskGraph, Transfer
 from sim.model.operator import Collective
 from sim.model.stages import send_bytes
-from sim.pipeline.actions import Action
+from sim.pipeline.actions import HOST_KINDS, Action
 from sim.pipeline.program import Program
 from sim.pipeline.sends import input_stage
 from sim.spec.arrays import Ints
@@ -30,7 +31,9 @@ class TaskBuilder:
         self.streams = [
             ComputeStream(*each, self._tasks) for each in zip(model.world.groups, tables, strict=True)
         ]
-        self._send = Collective("pipeline.send", "pp", "send", "pp", send_bytes(model.scenario))
+        self._send = cache(
+            lambda stage: Collective("pipeline.send", "pp", "send", "pp", send_bytes(model.scenario, stage))
+        )
         self._costed = cache(self._cost)
         self._unmatched: dict[tuple[object, ...], tuple[int, list[Task]]] = {}  # sends with one end so far
         self._shared: dict[Action, list[Task]] = {}  # collectives across pipeline ranks
@@ -42,6 +45,7 @@ class TaskBuilder:
         # The last task on each data-parallel stream: that of the shards, and that between HSDP's replicas.
         self._last_sync: dict[bool, Task] = {}
         self._gathers: defaultdict[tuple[int, int], deque[Task]] = defaultdict(deque)  # not yet waited for
+        self._host_links = [HostLink(self._model.scenario, stream, self._tasks) for stream in streams]
         for action in actions:
             match action.kind:
                 case "F" | "B" | "I" | "W" | "OVERLAP_F_B" | "OPTIMIZER":
@@ -60,6 +64,8 @@ class TaskBuilder:
                     self._meet(action)
                 case "RESHARD":  # which takes no time
                     pass
+                case kind if kind in HOST_KINDS:
+                    self._over_host_link(action)
                 case _:
                     self._data_parallel(action, [stream.settled() for stream in streams])
 
@@ -70,12 +76,19 @@ class TaskBuilder:
             if hook.kind != "RESHARD":
                 for stream in self._streams if op > done else ():
                     stream.run(action, number, done, op)
-                self._data_parallel(
-                    hook, [task for each in self._streams for task in (each.tail, *each.waits)]
-                )
+                if hook.kind in HOST_KINDS:
+                    self._over_host_link(hook)
+                else:
+                    self._data_parallel(
+                        hook, [task for each in self._streams for task in (each.tail, *each.waits)]
+                    )
                 done = op
         for stream in self._streams:
             stream.run(action, number, done)
+
+    def _over_host_link(self, action: Action) -> None:
+        for link in self._host_links:
+            link.add(action)
 
     def _data_parallel(self, action: Action, after: list[Task]) -> None:
         """These collectives span all replicas, so each is one task."""
@@ -108,7 +121,9 @@ class TaskBuilder:
         other, tasks = self._unmatched.pop(key)
         ends = (self._pp_rank, other) if action.stage == sender else (other, self._pp_rank)
         overlapped = self._model.scenario.overlaps("pp")
-        for task, costed in zip(tasks, self._costed(self._send, ends, overlapped), strict=True):
+        for task, costed in zip(
+            tasks, self._costed(self._send(sender - (action.kind[-1] == "B")), ends, overlapped), strict=True
+        ):
             _attach(task, costed)
         return tasks
 

@@ -11,7 +11,7 @@ from sim.formats.huggingface_numerics import with_numerics
 from sim.formats.layer_patterns import dense_layer_keys, window_section
 from sim.spec import limits
 from sim.spec.errors import ScenarioError, located
-from sim.spec.model import Mla
+from sim.spec.mixers import Mla
 from sim.spec.resolve import Document
 from sim.spec.units import Count, CountOrZero
 from sim.spec.validation import validate

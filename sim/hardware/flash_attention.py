@@ -27,8 +27,8 @@ class FlashAttention:
     backward: bool = False
 
     def at(self, amount: Amount) -> Self:
-        """The call for this many query-key pairs a head."""
-        return replace(self, pairs=amount)
+        """The call for this many keys a query."""
+        return replace(self, pairs=amount * self.queries)
 
     def compute_time(self, device: Device) -> Amount:
         """Seconds for its GEMMs and softmax, in waves of query blocks over the compute units."""

@@ -1,5 +1,6 @@
 """A kernel: work on one device, in FLOPs and HBM bytes."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
@@ -17,6 +18,7 @@ class Quantity(NamedTuple):
     name: str
     usual: float  # on one rank for one micro-batch, if it is spread evenly
     slots: int = 1  # the parts of a rank that are timed one by one, as its experts are
+    source: Hashable = None  # what its amounts are worked out from, such as an attention mask
 
 
 class KernelShape(Protocol):

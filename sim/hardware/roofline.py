@@ -52,7 +52,7 @@ def sustained_rate(operands: NumberFormat, device: Device) -> float:
     """The FLOP/s that the matrix units keep up in this format."""
     quantized = operands.quantized_from and device.flops.of(operands.peak)
     share = device.curves.sustained_peak_fp8 if quantized else device.curves.sustained_peak
-    return device.peak(operands.peak) * share
+    return device.peak(operands.peak) * share * operands.gemm_rate
 
 
 def only_if(condition: Amount, factor: float) -> Amount:

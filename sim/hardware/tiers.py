@@ -12,7 +12,7 @@ import numpy as np
 from sim.hardware.paths import Crossings, Paths, check_hops, spread
 from sim.spec.arrays import Floats, Ints
 from sim.spec.device import Fabric
-from sim.spec.rules import divisors
+from sim.spec.violations import divisors
 
 
 class Hops(NamedTuple):

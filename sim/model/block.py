@@ -1,6 +1,6 @@
 """A layer, the embedding or the head: its operators in order, with recomputation applied."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from sim.hardware.kernel import Amount, Kernel, Quantity
@@ -33,6 +33,7 @@ class Block:
     saved: Bytes  # from its forward to its backward pass
     recomputed: Bytes  # during its backward pass
     working: Bytes  # the most that one operator holds for a moment
+    offloaded: float  # bytes that go to the host and back, if every quantity is spread evenly
     logits: float  # bytes, saved like activations but counted as buffers
     parameters: tuple[Parameter, ...]
     numel: Numel
@@ -54,35 +55,62 @@ class Block:
         )
 
 
-def assemble(regions: list[list[Operator]], recompute: Iterable[str] = ()) -> Block:
-    """Join operators into a block. Those of `recompute` modules run again before their region's backward."""
+def assemble(
+    regions: list[list[Operator]],
+    recompute: Iterable[str] = (),
+    held: Collection[str] = (),
+    offloaded: Collection[str] = (),
+) -> Block:
+    """Join operators into a block. Those of `recompute` modules run again before their region's backward.
+
+    The tensors named in `held` are saved rather than recomputed, and those in `offloaded` go to the host.
+    """
     modules = set(recompute)
     operators = [operator for region in regions for operator in region]
     backward: list[Call] = []
     for region in reversed(regions):
         for operator in region:
             if redone_by := modules.intersection(operator.modules):
-                by_itself = operator.own_forward if redone_by == {"shared_experts"} else None
-                backward += map(_as_recomputation, by_itself or operator.forward)
+                backward += map(_as_recomputation, _redone(operator, redone_by, held))
         backward += (call for operator in reversed(region) for call in operator.backward)
-    saved, recomputed, working = Bytes(), Bytes(), Bytes()
+    saved, recomputed, working, on_host = Bytes(), Bytes(), Bytes(), Bytes()
     for each in operators:
         if each.name != "loss":
-            (saved if modules.isdisjoint(each.modules) else recomputed)[each.quantity] += each.saved
+            stays = each.saved if modules.isdisjoint(each.modules) else _bytes_of(each, held)
+            leaves = stays if "all" in offloaded else min(stays, _bytes_of(each, offloaded))
+            saved[each.quantity] += stays - leaves
+            on_host[each.quantity] += leaves
+            recomputed[each.quantity] += max(each.saved - stays, 0) + 2 * leaves  # with the next layer's
         working[each.quantity] = max(working[each.quantity], each.working)
+    forward = tuple(call for operator in operators for call in operator.forward)
     parameters = tuple(parameter for operator in operators for parameter in operator.parameters)
     return Block(
-        tuple(call for operator in operators for call in operator.forward),
+        forward,
         tuple(backward),
         saved,
         recomputed,
         working,
+        on_host.usual,
         logits=sum(operator.saved for operator in operators if operator.name == "loss"),
         parameters=parameters,
         numel=local_numel(parameters),
         model_flops=sum(operator.model_flops for operator in operators),
-        quantities=tuple(filter(None, working)),
+        quantities=tuple(
+            dict.fromkeys(
+                filter(None, (*working, *(each.quantity for each in kernels_of((*forward, *backward)))))
+            )
+        ),
     )
+
+
+def _bytes_of(operator: Operator, names: Collection[str]) -> float:
+    return sum(size for name, size in operator.tensors if name in names) if names else 0.0
+
+
+def _redone(operator: Operator, by: set[str], held: Collection[str]) -> tuple[Call, ...]:
+    if any(name in held for name, _ in operator.tensors):
+        return operator.partial_forward or ()
+    return (operator.own_forward if by == {"shared_experts"} else None) or operator.forward
 
 
 def _as_recomputation(call: Call) -> Call:

@@ -7,7 +7,7 @@ from sim.hardware.gemm import Gemm
 from sim.hardware.kernel import Kernel, Phase, Quantity
 from sim.model.operator import Call, Collective, Operator, Pattern
 from sim.model.parameters import Parameter
-from sim.spec.number_formats import FP32
+from sim.spec.number_formats import FP8, FP32, NumberFormat
 from sim.spec.scenario import Scenario
 
 # Without its fusion an operator makes this many times the traffic, in this many launches.
@@ -46,6 +46,25 @@ class Builder:
     def operand(self) -> float:
         """Bytes in an element that only a GEMM reads."""
         return self.scenario.training.gemm_format.bytes
+
+    @property
+    def attention_format(self) -> NumberFormat:
+        """The format in which core attention reads and saves its inputs."""
+        return FP8 if self.scenario.training.fp8_attention else self.scenario.training.activation_format
+
+    @property
+    def held(self) -> frozenset[str]:
+        """The named tensors that stay on the device or the host, and so are never recomputed."""
+        training, layout = self.scenario.training, self.scenario.layout
+        names = {*training.keep, *training.offload.activations}
+        if training.recompute == "per-op":
+            # torchtitan keeps attention, collectives and every second dense GEMM, but no grouped GEMM.
+            names |= {"q_proj", "v_proj", "attention_output"}
+            names.update(
+                ["gate_proj", "mlp_output"] * (not self.quantity), ["k_proj"] * bool(self.scenario.model.mla)
+            )
+            names.update(["out_proj"] * (layout.tp > 1), ["expert_fc1", "moe_output"] * (layout.ep > 1))
+        return frozenset(names)
 
     @property
     def tokens(self) -> int:

@@ -1,5 +1,6 @@
-"""Scores, softmax and values: flash or naive; whole, windowed or split over the context."""
+"""Scores, softmax and values: flash or naive; under any mask, whole or split over the context."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,8 +9,8 @@ from sim.hardware.gemm import Gemm
 from sim.hardware.kernel import Kernel, Phase
 from sim.model.builder import Builder
 from sim.model.linear import linear
+from sim.model.masks import Mask, for_each_key, mean_keys
 from sim.model.operator import Call, Collective, Operator, Pattern
-from sim.spec.model import Window
 from sim.spec.number_formats import FP32
 
 SOFTMAX_FLOPS = 5  # for each score
@@ -22,71 +23,78 @@ class Heads(NamedTuple):
     keys: float
     qk_dim: int
     v_dim: int
+    along_tile: bool = False  # whether a tile holds one query's heads, since each query has its own keys
 
 
-def kept_pairs(seq_len: int, window: Window | None) -> float:
-    """The query-key pairs of one head in one sequence. Causal attention counts as half the square."""
-    causal = seq_len**2 / 2
-    if not window:
-        return causal
-    size = min(window.size, seq_len)
-    if window.chunked:
-        return (seq_len // size * size**2 + (seq_len % size) ** 2) / 2
-    return min(causal, size * seq_len - size * (size - 1) / 2)
-
-
-def attend(ops: Builder, heads: Heads, window: Window | None) -> list[Operator]:
-    """Core attention on Q, K and V, then the output projection."""
-    scenario, model, core_ops = ops.scenario, ops.scenario.model, ops.within("core_attn")
-    row = ops.tokens * ops.element
+def core_attention(ops: Builder, heads: Heads, mask: Mask) -> list[Operator]:
+    """Core attention on Q, K and V, and its output."""
+    scenario, core_ops = ops.scenario, ops.within("core_attn")
+    cp_mode, row = "allgather" if mask.gathers else scenario.layout.cp_mode, ops.tokens * ops.element
     queries, output = row * heads.queries * heads.qk_dim, row * heads.queries * heads.v_dim  # bytes
     keys_values = row * heads.keys * (heads.qk_dim + heads.v_dim)
-    pairs = kept_pairs(scenario.training.seq_len, window)
     if flash := scenario.software.attention == "flash":
-        core = _flash(core_ops, heads, pairs, queries + keys_values + output, queries)
+        by_head = scenario.layout.cp if cp_mode == "alltoall" else 1
+        core = _flash(core_ops, heads, mask, by_head, queries + keys_values + output, queries)
     else:
         core = _naive(core_ops, heads)
     if scenario.layout.cp > 1:
-        core = _context_parallel(core_ops, core, queries, keys_values, output)
-    flops = 2 * pairs / scenario.training.seq_len * model.heads * (heads.qk_dim + heads.v_dim)
+        core = _context_parallel(core_ops, core, cp_mode, queries, keys_values, output)
+    flops = 2 * mean_keys(scenario, mask) * scenario.model.heads * (heads.qk_dim + heads.v_dim)
     # Flash attention's backward reads its output at full width, and the projection shares that copy.
     kept = output if flash else output / ops.element * ops.operand
-    shape = model.heads * heads.v_dim, model.hidden
     return [
-        replace(core, model_flops=flops),
-        ops.operator("attention.context", saved=kept),
-        linear(ops, "attention.output", "projection", ops.tokens, shape, split="row", bias=model.output_bias),
+        replace(core, model_flops=flops, tensors=(("attention_output", core.saved),)),
+        ops.operator("attention.context", saved=kept, tensors=(("attention_output", kept),)),
     ]
 
 
-def _flash(ops: Builder, heads: Heads, pairs: float, moved: float, queries: float) -> Operator:
-    training, layout = ops.scenario.training, ops.scenario.layout
-    by_head, by_query = (layout.cp, 1) if layout.cp_mode == "alltoall" else (1, layout.cp)
+def project_output(ops: Builder, width: int) -> list[Operator]:
+    """Any gate, then the output projection, from `width` values of all heads together."""
+    model, elements = ops.scenario.model, ops.tokens * width / ops.scenario.layout.tp
+    gate = ops.elementwise("attention.gated", "activation", elements, (3, 5), saved=elements * ops.operand)
+    output = linear(
+        ops, "attention.output", "projection", ops.tokens, (width, model.hidden),
+        split="row", bias=model.output_bias, outputs={"out_proj": model.hidden},
+    )  # fmt: skip
+    return [gate, output] if model.attention_gate else [output]
+
+
+def _flash(ops: Builder, heads: Heads, mask: Mask, by_head: int, moved: float, queries: float) -> Operator:
+    """`by_head` CP ranks split the heads, and the others the queries."""
+    scenario, training, number = ops.scenario, ops.scenario.training, ops.attention_format
+    tile = scenario.cluster.device.curves.tile / 2
+    timed = math.ceil(heads.queries / tile) * tile if heads.along_tile else heads.queries
+    length = training.seq_len * by_head / scenario.layout.cp
     shape = FlashAttention(
-        training.micro_batch * heads.queries / by_head,
-        training.seq_len / by_query,
-        pairs / by_query,
-        heads.qk_dim,
-        heads.v_dim,
-        training.activation_format,
+        training.micro_batch * timed / by_head, length, length, heads.qk_dim, heads.v_dim, number
     )
-    scores = shape.heads * shape.pairs
+    scores = ops.tokens * heads.queries  # for each key
     flops, softmax = 2 * scores * (heads.qk_dim + heads.v_dim), SOFTMAX_FLOPS * scores
-    forward = Kernel("attention.core", "attention", moved, flops=flops, vector_flops=softmax, shape=shape)
-    backward = Kernel(
+    casts = moved / ops.element * (ops.element + number.bytes) * bool(number.quantized_from)
+    moved *= number.bytes / ops.element
+    forward = Kernel(
         "attention.core",
         "attention",
-        2 * moved,
+        0.0,
+        flops,
+        softmax,
+        shape=shape,
+        weight_bytes=moved,
+        weight_extra_bytes=casts,
+    )
+    backward = replace(
+        forward,
         flops=2 * flops,
         vector_flops=2 * softmax,
+        weight_bytes=2 * moved,
         # The queries' gradient is summed in fp32, between a kernel that clears it and one that converts it.
-        extra_bytes=2 * queries * FP32.bytes / ops.element,
+        weight_extra_bytes=casts + 2 * queries * FP32.bytes / ops.element,
         launches=3,
         shape=replace(shape, backward=True),
         phase="backward",
     )
-    log_sums = ops.tokens * heads.queries * FP32.bytes
-    return ops.operator("attention.core", (forward,), (backward,), saved=log_sums)
+    forward, backward = (for_each_key(scenario, mask, each) for each in (forward, backward))
+    return ops.operator("attention.core", (forward,), (backward,), saved=scores * FP32.bytes)  # log-sums
 
 
 def _naive(ops: Builder, heads: Heads) -> Operator:
@@ -131,9 +139,9 @@ def _naive(ops: Builder, heads: Heads) -> Operator:
 
 
 def _context_parallel(
-    ops: Builder, core: Operator, queries: float, keys_values: float, output: float
+    ops: Builder, core: Operator, mode: str, queries: float, keys_values: float, output: float
 ) -> Operator:
-    cp, mode = ops.scenario.layout.cp, ops.scenario.layout.cp_mode
+    cp = ops.scenario.layout.cp
 
     def collective(name: str, pattern: Pattern, size: float) -> Collective:
         return Collective(f"attention.{name}.{pattern}", "cp", pattern, "cp", size)

@@ -20,7 +20,7 @@ def captured_modules(scenario: Scenario) -> tuple[str, ...]:
         return ()
     static = ("moe",) if scenario.routing.pad else ("moe_router", "moe_preprocess")
     chosen = software.cuda_graph_modules if software.cuda_graphs == "partial" else ()
-    return chosen or ("attn", "mlp", *static)
+    return chosen or ("attn", *["mamba"] * bool(scenario.model.mamba), "mlp", *static)
 
 
 def in_graph(scenario: Scenario, module: str, operators: list[Operator]) -> list[Operator]:

@@ -1,5 +1,9 @@
 """The token dispatchers: the permutations and collectives that take rows to their experts and back."""
 
+from dataclasses import replace
+
+from sim.hardware.gemm import Gemm
+from sim.hardware.kernel import Kernel, Phase
 from sim.model.builder import Builder
 from sim.model.cuda_graphs import captures_iteration, in_graph
 from sim.model.operator import Collective, Group, HostSync, Operator, Pattern, Traffic
@@ -18,7 +22,7 @@ def deduplicates(scenario: Scenario) -> bool:
 def dispatch_and_combine(ops: Builder, routed: Builder, moe: Moe) -> tuple[list[Operator], list[Operator]]:
     """The operators before the experts, and those after them. `routed` makes those sized by expert rows."""
     scenario, layout, dispatcher = ops.scenario, ops.scenario.layout, ops.scenario.software.dispatcher
-    hidden, tokens = scenario.model.hidden, scenario.local_tokens
+    hidden, tokens = scenario.model.expert_width, scenario.local_tokens
     if dispatcher == "allgather":
         everyone = tokens * layout.ep * layout.etp
         gather = _collectives(ops, "moe", "experts", ("all_gather", "reduce_scatter"), everyone)
@@ -32,6 +36,8 @@ def dispatch_and_combine(ops: Builder, routed: Builder, moe: Moe) -> tuple[list[
             steps.append(_permutation(routed, "permute", 2 * hidden))
         else:
             there, back = _permutation(ops, "permute", tokens * (1 + moe.top_k) * hidden, launches=4)
+            if scenario.software.one_hot_dispatch:
+                there, back = _one_hot(ops, moe)
             steps.insert(0, (in_graph(scenario, "moe_preprocess", [there])[0], back))
             if scenario.local_experts > 1 and layout.ep * layout.etp > 1:
                 # Rows arrive by sender, and experts want them by expert.
@@ -45,7 +51,44 @@ def dispatch_and_combine(ops: Builder, routed: Builder, moe: Moe) -> tuple[list[
     dispatch.insert(0 if dispatcher == "hybridep" else 1, received)
     # PyTorch's models weigh an expert's output by its score, and Megatron its activation.
     weighed = hidden * ops.element * (scenario.software.framework == "pytorch")
-    return dispatch, [routed.operator("moe.weigh", saved=weighed), *(back for _, back in reversed(steps))]
+    combine = [routed.operator("moe.weigh", saved=weighed), *(back for _, back in reversed(steps))]
+    return _making("expert_fc1", dispatch, received, hidden * ops.operand), _making(
+        "moe_output", combine, combine[0], hidden * ops.element
+    )
+
+
+def _making(tensor: str, operators: list[Operator], holder: Operator, size: float) -> list[Operator]:
+    """The operators, marked as needless to recompute if this tensor is held."""
+    return [replace(each, tensors=((tensor, size * (each is holder)),)) for each in operators]
+
+
+def _one_hot(ops: Builder, moe: Moe) -> _Inverses:
+    """For each sequence, GEMMs with a mask of [rows, tokens]. The combine's mask has a gradient too."""
+    scenario, batch, hidden = ops.scenario, ops.scenario.training.micro_batch, ops.scenario.model.expert_width
+    tokens = scenario.local_tokens / batch
+    rows = tokens * moe.top_k * (scenario.routing.capacity_factor or 1)
+
+    def gemm(name: str, phase: Phase, m: float, n: float, k: float) -> Kernel:
+        moved, shape = (
+            batch * (m * k + k * n + m * n) * ops.element,
+            Gemm(m, n, k, scenario.training.activation_format, batch),
+        )
+        return ops.kernel(f"moe.{name}", "permute", moved, phase, flops=2 * batch * m * n * k, shape=shape)
+
+    there, back = (rows, hidden, tokens), (tokens, hidden, rows)
+    gradients = (
+        gemm("unpermute", "backward", *there),
+        gemm("unpermute.mask", "backward", tokens, rows, hidden),
+    )
+    return (
+        ops.operator(
+            "moe.permute",
+            (gemm("permute", "forward", *there),),
+            (gemm("permute", "backward", *back),),
+            saved=batch * rows * tokens * ops.element,
+        ),
+        ops.operator("moe.unpermute", (gemm("unpermute", "forward", *back),), gradients),
+    )
 
 
 def _collectives(
@@ -57,7 +100,7 @@ def _collectives(
         return ops.operator(name), ops.operator(name)
     sent = DISPATCH_FORMATS[scenario.software.dispatch_dtype or scenario.training.activation_dtype]
     traffic: Traffic = "tp" if group == "etp" else "ep"
-    elements = scenario.model.hidden * rows
+    elements = scenario.model.expert_width * rows
     there, back = (
         Collective(f"{name}.{each}", traffic, each, group, elements * size, ops.quantity)
         for each, size in zip(patterns, (sent.bytes, ops.element), strict=True)

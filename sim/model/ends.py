@@ -17,7 +17,6 @@ class LossMemory(NamedTuple):
 
     saved: tuple[int, int]
     working: tuple[int, int]  # at its fullest moment, beside those that are saved
-    chunks: int = 1  # of the tokens, whose logits exist one after another
 
 
 LOSSES = {
@@ -27,7 +26,7 @@ LOSSES = {
     "native": LossMemory((0, 1), (1, 1)),  # Megatron's compiled one, which works out of place
     "te": LossMemory((1, 0), (0, 0)),  # TransformerEngine's, whose gradient overwrites the logits
     "compiled": LossMemory((1, 0), (1, 0)),
-    "chunked": LossMemory((0, 0), (1, 2), chunks=8),
+    "chunked": LossMemory((0, 0), (1, 2)),  # for one chunk of the tokens at a time
 }
 
 
@@ -44,8 +43,8 @@ def embedding(ops: Builder) -> Operator:
     forward = (lookup, *ops.tp_collective("embedding", "reduce_scatter" if sharded else "all_reduce", size))
     gather = ops.tp_collective("embedding", "all_gather", size) if sharded else ()
     tables = (
-        Parameter((model.vocab, model.hidden), number, scenario.layout.tp),
-        Parameter((model.position_embeddings, model.hidden), number),
+        Parameter((model.vocab, model.hidden), number, scenario.layout.tp, by_token=True),
+        Parameter((model.position_embeddings, model.hidden), number, by_token=True),
     )
     backward = (*gather, replace(scatter, weight_gradient=True))
     return ops.operator("embedding", forward, backward, parameters=tables)
@@ -55,15 +54,24 @@ def head(ops: Builder, own_weight: bool) -> list[Operator]:
     """The final norm, the output layer and the loss. Without `own_weight` it reads another block's."""
     scenario, model = ops.scenario, ops.scenario.model
     logits, shape = ops.tokens * model.vocab / scenario.layout.tp, (model.hidden, model.vocab)
-    output = linear(ops, "head", "head", ops.tokens, shape, split="column", high_precision=True)
+    output = linear(
+        ops,
+        "head",
+        "head",
+        ops.tokens,
+        shape,
+        split="column",
+        high_precision=not scenario.training.fp8_output_layer,
+    )
+    weight = replace(output.parameters[0], by_token=True)
     loss = ops.elementwise("loss", "loss", logits, (3, 2), flops=LOSS_FLOPS, launches=(4, 2))
     held = LOSSES[scenario.software.loss_kind]
-    copies, chunks = (held.saved, held.working), held.chunks
-    saved, working = (logits * (narrow * ops.element + wide * FP32.bytes) / chunks for narrow, wide in copies)
+    chunks = scenario.software.loss_chunks if scenario.software.loss_kind == "chunked" else 1
+    saved, working = (logits * (narrow * ops.element + wide * FP32.bytes) / chunks for narrow, wide in held)
     return [
         ops.operator("head.input", saved=scenario.local_tokens * model.hidden * ops.element),
         ops.norm("head.norm", scenario.local_tokens, model.hidden, ops.element),
-        replace(output, parameters=output.parameters * own_weight, working=output.working / chunks),
+        replace(output, parameters=(weight,) * own_weight, working=output.working / chunks),
         replace(
             loss,
             forward=(*loss.forward, *ops.tp_collective("loss", "all_reduce", 3 * ops.tokens * FP32.bytes)),

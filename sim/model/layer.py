@@ -1,52 +1,73 @@
-"""A transformer layer: a mixer and an FFN, each on a residual branch."""
+"""A layer: a mixer and an FFN, or one of the two, each on a residual branch."""
 
 from collections.abc import Callable
 
 from sim.model.attention import attention
+from sim.model.attention_residuals import mix_bank
 from sim.model.block import Block, assemble
 from sim.model.builder import Builder
+from sim.model.compressed_attention import compressed_attention
 from sim.model.cuda_graphs import captured_modules, in_graph
-from sim.model.mla import latent_attention
+from sim.model.delta_net import gated_delta_net
+from sim.model.hyper_connections import hyper_connection
+from sim.model.kda import kimi_delta_attention
+from sim.model.mamba import mamba
 from sim.model.mlp import dense_ffn
 from sim.model.moe import moe_ffn
 from sim.model.operator import Operator
+from sim.model.sparse_attention import sparse_attention
 from sim.spec.model import LayerSpec
 
 Branch = Callable[[Builder, LayerSpec], list[Operator]]
-MIXERS: dict[str, Branch] = {"attention": attention, "mla": latent_attention}
+MIXERS: dict[str, Branch] = {
+    "attention": attention,
+    "sparse": sparse_attention,
+    "sparse-shared": sparse_attention,
+    "compressed": compressed_attention,
+    "delta-net": gated_delta_net,
+    "kda": kimi_delta_attention,
+    "mamba": mamba,
+}
 FFNS: dict[str, Branch] = {"mlp": dense_ffn, "moe": moe_ffn}
 
 
-def layer_block(ops: Builder, layer: LayerSpec) -> Block:
-    """The block of one kind of layer, with the scenario's recomputation."""
-    scenario = ops.scenario
-    hidden_states = scenario.local_tokens * scenario.model.hidden * ops.element
-    inputs = [_checkpoint(ops, hidden_states)]
+def layer_block(ops: Builder, layer: LayerSpec, offloads: bool) -> Block:
+    """The block of one kind of layer, with the scenario's recomputation and, if it `offloads`, offload."""
+    scenario, training = ops.scenario, ops.scenario.training
+    residual = scenario.local_tokens * scenario.model.hidden * scenario.model.hyper_connections * ops.element
+    inputs = [_checkpoint(ops, residual)]
     if captured_modules(scenario):  # a graph reads a copy of its input, at a fixed address
-        inputs.append(ops.operator("graph.input", saved=hidden_states))
-    ops = ops.within("full")
-    first = in_graph(scenario, "attn", [*MIXERS[layer.mixer](ops, layer), *_residual(ops, "attention")])
-    ffn_input = ops.operator("ffn.input", saved=hidden_states)
-    second = in_graph(scenario, layer.ffn, [ffn_input, *FFNS[layer.ffn](ops, layer), *_residual(ops, "ffn")])
-    if scenario.training.recompute == "full":
-        return assemble([first + second, inputs], ["full"])
-    return assemble([inputs, first, second], scenario.training.recomputed_modules)
+        inputs.append(ops.operator("graph.input", saved=residual))
+    ops, first, second = ops.within("full"), [], []
+    if mixer := MIXERS.get(layer.mixer):
+        module = "mamba" if layer.mixer == "mamba" else "attn"
+        first = in_graph(scenario, module, _on_residual(ops, "attention", layer, mixer))
+    if ffn := FFNS.get(layer.ffn):
+        own_input = [ops.operator("ffn.input", saved=residual)] * bool(first)
+        second = in_graph(scenario, layer.ffn, [*own_input, *_on_residual(ops, "ffn", layer, ffn)])
+    offloaded = training.offload.activations * offloads
+    if training.recomputes_layers:
+        return assemble([first + second, inputs], ["full"], ops.held, offloaded)
+    return assemble([inputs, first, second], training.recomputed_modules, ops.held, offloaded)
 
 
 def _checkpoint(ops: Builder, size: float) -> Operator:
     """The layer's input is always kept. ZeRO-R keeps a slice of it, and gathers it to recompute."""
     layout = ops.scenario.layout
-    if layout.partition_activations and not layout.sequence_parallel:
-        return ops.operator(
-            "input", (), ops.tp_collective("input", "all_gather", size), saved=size / layout.tp
-        )
-    return ops.operator("input", saved=size)
+    sliced = layout.partition_activations and not layout.sequence_parallel
+    gather, saved = ops.tp_collective("input", "all_gather", size) * sliced, size / layout.tp**sliced
+    return ops.operator("input", (), gather, saved=saved, tensors=(("layer_input", saved),))
 
 
-def _residual(ops: Builder, name: str) -> list[Operator]:
-    """The end of a branch: any second norm, then dropout and the sum."""
-    model, tokens = ops.scenario.model, ops.scenario.local_tokens
+def _on_residual(ops: Builder, name: str, layer: LayerSpec, branch: Branch) -> list[Operator]:
+    """A branch, with what reads the residual before it, and any second norm and the sum after it."""
+    model, tokens, operators = ops.scenario.model, ops.scenario.local_tokens, branch(ops, layer)
     elements, label = tokens * model.hidden, f"{name}.residual"
+    if model.norms_per_layer == 4:
+        operators.append(ops.norm(f"{name}.post_norm", tokens, model.hidden, ops.element))
+    if model.hyper_connections > 1:
+        before, after = hyper_connection(ops, name)
+        return [*before, *operators, *after]
     if model.dropout:
         mask = 1 / ops.element  # of one byte
         add = ops.elementwise(
@@ -54,6 +75,4 @@ def _residual(ops: Builder, name: str) -> list[Operator]:
         )
     else:
         add = ops.elementwise(label, "residual", elements, (3, 3), flops=1)
-    if model.norms_per_layer == 4:
-        return [ops.norm(f"{name}.post_norm", tokens, model.hidden, ops.element), add]
-    return [add]
+    return [mix_bank(ops, name, layer.bank), *operators, add] if layer.bank else [*operators, add]

@@ -1,5 +1,6 @@
 """A linear layer: replicated, column-parallel or row-parallel; dense or a routed expert's."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
@@ -21,14 +22,17 @@ def linear(
     rows: float,
     shape: tuple[int, int],
     *,
-    split: Literal["column", "row", None] = None,
+    split: Literal["column", "row", "heads", None] = None,
     bias: bool = False,
     saved: float = 0.0,
     high_precision: bool = False,
+    detached: bool = False,
+    outputs: Mapping[str, float] | None = None,
 ) -> Operator:
     """[rows, inputs] x [inputs, outputs], where `shape` is that of the whole weight.
 
-    A routed expert is split over ETP, and leaves the collectives to the dispatcher.
+    A routed expert is split over ETP, and leaves the collectives to the dispatcher. A split by `heads`
+    needs none. A `detached` input has no gradient. `outputs` has the columns of each named tensor.
     """
     scenario, training = ops.scenario, ops.scenario.training
     moe = scenario.model.moe if ops.quantity else None
@@ -39,14 +43,14 @@ def linear(
     if bias:
         bias_shards = shards if split == "column" else 1
         parameters.append(Parameter(shape[1:], training.activation_format, bias_shards, experts))
-    inputs, outputs = (shape[0] / shards, shape[1]) if split == "row" else (shape[0], shape[1] / shards)
-    gemms = forward, dgrad, wgrad = _gemms(ops, name, family, rows, inputs, outputs, number)
-    read, written = rows * inputs, rows * outputs  # elements
+    depth, width = (shape[0] / shards, shape[1]) if split == "row" else (shape[0], shape[1] / shards)
+    gemms = forward, dgrad, wgrad = _gemms(ops, name, family, rows, depth, width, number)
+    read, written = rows * depth, rows * width  # elements
     working = (read + written) * ops.element
     ahead: tuple[Call, ...]
     back: tuple[Call, ...]
-    if moe or not split:
-        ahead, back = (forward,), (dgrad, *wgrad)
+    if moe or split in (None, "heads"):
+        ahead, back = (forward,), wgrad if detached else (dgrad, *wgrad)
     elif split == "column":
         ahead, back = _column_parallel(ops, name, gemms, read * ops.element, read * number.bytes)
         read /= scenario.layout.sequence_shards  # a gathered tensor is cast before it travels
@@ -57,9 +61,15 @@ def linear(
         ahead = (ops.vector_kernel(f"{name}.cast", "cast", 0.0, extra=read * cast), *ahead)
         back = (ops.vector_kernel(f"{name}.cast", "cast", 0.0, "backward", extra=written * cast), *back)
     flops = 2 * shape[0] * shape[1] * (moe.top_k if moe else 1)
+    named, partial = outputs or {}, None
+    if named and (held := ops.held.intersection(named)) and len(held) < len(named):
+        rest = shape[0], round(shape[1] - sum(named[each] for each in held))
+        partial = linear(ops, name, family, rows, rest, split=split).forward
+    tensors = tuple((each, columns / shape[1] * written * ops.element) for each, columns in named.items())
     return ops.operator(
-        name, ahead, back, saved=saved, working=working, parameters=tuple(parameters), model_flops=flops
-    )
+        name, ahead, back, saved=saved, working=working, parameters=tuple(parameters), model_flops=flops,
+        tensors=tensors, partial_forward=partial,
+    )  # fmt: skip
 
 
 def _column_parallel(ops: Builder, name: str, gemms: _Gemms, reduced: float, gathered: float) -> _Passes:

@@ -23,9 +23,14 @@ def mlp(ops: Builder, name: str, rows: float, width: int) -> list[Operator]:
     saved = branches * elements * (ops.operand if routed and software.fp8_activation_input else ops.element)
     # An unfused gate also saves its activated branch, for the product's backward pass.
     activated = elements * ops.element * (model.gated and not software.fuses("activation"))
-    up, down = (model.hidden, branches * width), (width, model.hidden)
+    hidden = model.expert_width if routed else model.hidden
+    up, down = (hidden, branches * width), (width, hidden)
+    first = {"moe_act": up[1]} if routed else dict.fromkeys(("gate_proj", "up_proj")[-branches:], width)
+    last = {"mlp_output": hidden} if "mlp_output" in ops.held else None
     return [
-        linear(ops, f"{name}.up", name, rows, up, split="column", bias=model.ffn_bias, saved=saved),
+        linear(
+            ops, f"{name}.up", name, rows, up, split="column", bias=model.ffn_bias, saved=saved, outputs=first
+        ),
         (ops.within("moe_act") if routed else ops).elementwise(
             f"{name}.activation",
             "activation",
@@ -34,5 +39,5 @@ def mlp(ops: Builder, name: str, rows: float, width: int) -> list[Operator]:
             flops=ACTIVATION_FLOPS,
             saved=elements * ops.operand + activated,
         ),
-        linear(ops, f"{name}.down", name, rows, down, split="row", bias=model.ffn_bias),
+        linear(ops, f"{name}.down", name, rows, down, split="row", bias=model.ffn_bias, outputs=last),
     ]

@@ -36,6 +36,19 @@ def moe_ffn(ops: Builder, layer: LayerSpec) -> list[Operator]:
         add = ops.elementwise("shared.add", "residual", scenario.local_tokens * scenario.model.hidden, (3, 3))
         shared = [*first, *last, add]
     experts = mlp(routed, "experts", 1, moe.expert_hidden)
+    tokens, hidden = scenario.local_tokens, scenario.model.hidden
+    if latent := moe.latent:
+        dispatch.insert(0, linear(ops, "latent.down", "projection", tokens, (hidden, latent)))
+        combine.append(
+            linear(
+                ops, "latent.up", "projection", tokens, (latent, hidden), saved=tokens * latent * ops.operand
+            )
+        )
+    if moe.branch_norms:
+        dispatch.insert(0, ops.norm("experts.norm", tokens, hidden, ops.element))
+        combine += (
+            ops.norm(f"{name}.post_norm", tokens, hidden, ops.element) for name in ("shared", "experts")
+        )
     return [
         *in_graph(scenario, "moe_router", [norm, *_router(ops, moe), *shared]),
         *dispatch,

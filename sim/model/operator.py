@@ -54,6 +54,8 @@ class Operator:
     quantity: Quantity | None = None  # if given, `saved` and `working` are for one unit of it
     modules: tuple[str, ...] = ()  # the names in training.recompute that redo it
     own_forward: tuple[Call, ...] | None = None  # if another operator's collective runs its kernels
+    tensors: tuple[tuple[str, float], ...] = ()  # its outputs by the names of training.keep, with their sizes
+    partial_forward: tuple[Call, ...] | None = None  # what is recomputed if only some of those are held
 
 
 def kernels_of(calls: Iterable[Call]) -> Iterator[Kernel]:

@@ -1,9 +1,8 @@
 """The kernels of the optimizer step."""
 
-from collections.abc import Iterable
-
 from sim.model.block import Block, assemble
 from sim.model.builder import Builder
+from sim.model.muon import newton_schulz
 from sim.model.parameters import Parameter, local_numel
 from sim.model.sharding import sharding_of
 from sim.spec.scenario import Scenario
@@ -12,11 +11,11 @@ UPDATE_FLOPS = 12  # for each element
 NUMEL_PER_LAUNCH = 20e6  # a multi-tensor kernel takes 320 chunks of 65,536
 
 
-def optimizer_block(scenario: Scenario, parameters: Iterable[Parameter]) -> Block:
+def optimizer_block(scenario: Scenario, parameters: tuple[Parameter, ...]) -> Block:
     """One rank's optimizer step. It touches every parameter, whether or not a token chose its expert."""
     training, ops, sharding = scenario.training, Builder(scenario), sharding_of(scenario)
     numel, number, gradient = local_numel(parameters), training.gemm_format, training.gradient_bytes
-    owned = sharding.kept(numel, sharding.optimizer)
+    owned = sharding.kept(numel, sharding.optimizer) * (1 - training.offload.optimizer)
     launches = 1 + owned // NUMEL_PER_LAUNCH
     # A weight is only written if it has a master copy, and read as well if not.
     weight = training.element_bytes * (1 if number.master_bytes else 2)
@@ -36,4 +35,5 @@ def optimizer_block(scenario: Scenario, parameters: Iterable[Parameter]) -> Bloc
         ops.kernel(f"optimizer.{name}", "optimizer", 0.0, "optimizer", extra_bytes=extra, launches=launches)
         for name, extra in passes.items()
     )
-    return assemble([[ops.operator("optimizer", (update, *others))]])
+    orthogonalize = newton_schulz(ops, parameters, sharding) if training.optimizer == "muon" else ()
+    return assemble([[ops.operator("optimizer", (*orthogonalize, update, *others))]])

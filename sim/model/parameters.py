@@ -17,6 +17,7 @@ class Parameter:
     format: NumberFormat  # in which kernels read it
     shards: int = 1  # the TP or ETP ranks that it is split over
     local_experts: int = 0  # that each hold one on this rank; 0 for a dense parameter
+    by_token: bool = False  # whether it has a row for each token or position, as the embedding and head do
 
 
 class Numel(NamedTuple):

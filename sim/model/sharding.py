@@ -106,7 +106,11 @@ def _gather(scenario: Scenario, defers: bool) -> Gather:
         ahead: float = PYTORCH_ACTIVE_STAGES * evicts
     else:
         ahead = MEGATRON_ALIGNED_CHUNKS * (chunks > 1) if framework == "megatron" else inf
-    quantized = scenario.software.fp8_param_gather and framework != "generic"
+    quantized = (
+        scenario.software.fp8_param_gather
+        and framework != "generic"
+        and scenario.training.gemm_format.transposable
+    )
     prefetch = (layout.prefetch_layers if weights else 1) * overlapped
     width = min(scenario.training.element_bytes, scenario.training.gemm_format.bytes if quantized else inf)
     return Gather(quantized, width, overlapped, prefetch, ahead * overlapped, evicts, reshard_after)

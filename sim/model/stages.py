@@ -1,15 +1,17 @@
 """The model as blocks, and their split into pipeline stages."""
 
 from collections import Counter
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from itertools import accumulate, pairwise
+from math import inf
 from typing import NamedTuple
 
 from sim.model.block import Block, assemble
 from sim.model.builder import Builder
 from sim.model.ends import embedding, head, mtp_input
 from sim.model.layer import layer_block
-from sim.model.parameters import whole_numel
+from sim.model.parameters import Numel, whole_numel
 from sim.spec.scenario import Scenario
 
 
@@ -36,9 +38,17 @@ class Blocks:
 
     def __init__(self, scenario: Scenario) -> None:
         self._model, self._ops = model, ops = scenario.model, Builder(scenario)
-        block_of = cache(partial(layer_block, ops))
+        training = scenario.training
+        wide = training.model_copy(update={"precision": training.activation_dtype})
+        builders = ops, Builder(scenario.model_copy(update={"training": wide}))
+        block_of = cache(lambda spec, in_bf16, offloads: layer_block(builders[in_bf16], spec, offloads))
+        offloading = training.offload.layers or inf
         self._layers = [
-            StageBlock(block_of(model.layer_spec(index)), f"layer {index}", index)
+            StageBlock(
+                block_of(model.layer_spec(index), scenario.in_bf16(index), index < offloading),
+                f"layer {index}",
+                index,
+            )
             for index in range(model.layers + model.mtp_layers)
         ]
         self._embedding = StageBlock(assemble([[embedding(ops)]]), "embedding")
@@ -46,23 +56,23 @@ class Blocks:
         self._mtp_input = cache(
             lambda own_table: StageBlock(assemble([mtp_input(ops, own_table)]), "MTP input")
         )
+        self._stage_edge = cache(self._make_stage_edge)
 
     def stages(self, scenario: Scenario, ends_apart: bool) -> list[Stage]:
         """The blocks of each stage. With `ends_apart`, the last stage needs its own embedding table."""
-        model, ops = self._model, self._ops
+        model = self._model
         edges = [0, *accumulate(scenario.stage_layers)]
         stages = [self._layers[first:stop] for first, stop in pairwise(edges)]
         stages[0].insert(0, self._embedding)
         for depth, layer in enumerate(self._layers[model.layers :]):
             own_table = ends_apart and depth == 0 and not model.tied_embeddings
-            stages[-1] += self._mtp_input(own_table), layer, self._head(False)
+            blocks = self._mtp_input(own_table), layer, self._head(False)
+            stages[-1] += map(_without_parameters, blocks) if depth and model.mtp_shared else blocks
         stages[-1].append(self._head(ends_apart or not model.tied_embeddings))
-        if _scatters_sends(scenario):
-            gather = ops.tp_collective("pipeline", "all_gather", send_bytes(scenario) * scenario.layout.tp)
-            ahead = StageBlock(assemble([[ops.operator("receive", forward=gather)]]), "input")
-            back = StageBlock(assemble([[ops.operator("receive", backward=gather)]]), "output")
-            for earlier, later in pairwise(stages):
-                earlier.append(back)
+        for stage, (earlier, later) in enumerate(pairwise(stages)):
+            if _scatters_sends(scenario) or model.attention_residual_block:
+                ahead, back = self._stage_edge(send_bytes(scenario, stage))
+                earlier += [back] * _scatters_sends(scenario)
                 later.insert(0, ahead)
         return [tuple(stage) for stage in stages]
 
@@ -77,10 +87,26 @@ class Blocks:
         )
         return ParameterCount(total, active)
 
+    def _make_stage_edge(self, sent: float) -> tuple[StageBlock, StageBlock]:
+        """What a stage does with its input, and with its output's gradient. A bank is saved once a stage."""
+        ops, scatters = self._ops, _scatters_sends(self._ops.scenario)
+        whole = sent * ops.scenario.layout.tp**scatters
+        gather = ops.tp_collective("pipeline", "all_gather", whole) * scatters
+        ahead = ops.operator(
+            "receive", forward=gather, saved=whole * bool(self._model.attention_residual_block)
+        )
+        back = ops.operator("receive", backward=gather)
+        return StageBlock(assemble([[ahead]]), "input"), StageBlock(assemble([[back]]), "output")
 
-def send_bytes(scenario: Scenario) -> float:
-    """The bytes that each rank sends to the next stage for one micro-batch."""
-    whole = scenario.local_tokens * scenario.model.hidden * scenario.training.element_bytes
+
+def _without_parameters(each: StageBlock) -> StageBlock:
+    return each._replace(block=replace(each.block, parameters=(), numel=Numel(0.0, 0.0)))
+
+
+def send_bytes(scenario: Scenario, stage: int) -> float:
+    """The bytes that each rank sends from this stage to the next for one micro-batch."""
+    streams = scenario.model.residual_streams(sum(scenario.stage_layers[: stage + 1]))
+    whole = streams * scenario.local_tokens * scenario.model.hidden * scenario.training.element_bytes
     return whole / scenario.layout.tp if _scatters_sends(scenario) else whole
 
 

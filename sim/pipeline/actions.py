@@ -13,8 +13,10 @@ Kind = Literal[
     "UNSHARD", "WAIT_UNSHARD", "RESHARD", "REDUCE_GRAD", "WAIT_REDUCE_GRAD",
     "SYNC_GRAD",  # sums the gradients of parameters that are copied outside data parallelism
     "GRAD_NORM", "OPTIMIZER",
+    "OFFLOAD", "WAIT_OFFLOAD", "RELOAD", "WAIT_RELOAD", "HOST_OPTIMIZER",
 ]  # fmt: skip
 PASSES = frozenset("FBIW")
+HOST_KINDS = frozenset(("OFFLOAD", "WAIT_OFFLOAD", "RELOAD", "WAIT_RELOAD", "HOST_OPTIMIZER"))
 # The stage and kind of each pass of an action. Actions of one type run the same ops; the optimizer's is ().
 ActionType = tuple[tuple[int, Kind], ...]
 
@@ -32,6 +34,7 @@ class Action(NamedTuple):
     peers: tuple[int, ...] = ()  # the pipeline ranks that take part, if it spans several
     subject: str = ""  # the parameters that it is about
     bucket: int = -1  # their first block in the stage
+    bytes: float = 0.0  # that it moves over the host link, or through the host's memory
 
     @property
     def passes(self) -> "tuple[Action, ...]":

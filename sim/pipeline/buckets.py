@@ -11,7 +11,21 @@ from sim.pipeline.actions import Action, ActionType, Hook
 from sim.pipeline.pipeline import Pipeline
 
 # At one op, memory is freed first, and a gather goes ahead of a reduction, as in FSDP.
-_HOOK_ORDER = {"RESHARD": 0, "UNSHARD": 1, "WAIT_UNSHARD": 2, "REDUCE_GRAD": 3}
+_HOOK_ORDER = {
+    kind: place
+    for place, kind in enumerate(
+        (
+            "RESHARD",
+            "OFFLOAD",
+            "WAIT_OFFLOAD",
+            "RELOAD",
+            "UNSHARD",
+            "WAIT_RELOAD",
+            "WAIT_UNSHARD",
+            "REDUCE_GRAD",
+        )
+    )
+}
 
 
 class Bucket(NamedTuple):

@@ -3,6 +3,7 @@
 from sim.model.sharding import sharding_of
 from sim.pipeline.actions import Action
 from sim.pipeline.buckets import Buckets
+from sim.pipeline.offload import add_activation_offload, add_optimizer_offload
 from sim.pipeline.optimizer import add_optimizer, add_sync_grad
 from sim.pipeline.pipeline import Pipeline
 from sim.pipeline.reduce_grad import add_reduce_grad
@@ -25,4 +26,6 @@ def rank_program(pipeline: Pipeline, rank: int) -> list[Action]:
     actions = add_reduce_grad(actions, buckets)
     actions = add_sync_grad(actions, pipeline, rank, sharding)
     actions = add_optimizer(actions, pipeline)
+    actions = add_optimizer_offload(actions, pipeline, rank, sharding)
+    actions = add_activation_offload(actions, pipeline, rank)
     return add_unshard(actions, buckets)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cache
 
 from sim.model.sharding import Gather
-from sim.pipeline.actions import Action, Hook, Kind
+from sim.pipeline.actions import OPTIMIZER, Action, Hook, Kind
 from sim.pipeline.buckets import Buckets, with_hooks
 
 
@@ -53,7 +53,7 @@ class _Unsharding:
                     Hook(op, unshard if gather.overlapped else unshard._replace(blocking=True))
                 )
         if self._buckets.sharding.weights:  # the optimizer updates the shards
-            self._before[len(self._actions) - 1] += self._reshard(list(self._gathered))
+            self._before[self._actions.index(OPTIMIZER)] += self._reshard(list(self._gathered))
         program = with_hooks(self._actions, self._hooks)
         for index in sorted(self._before, reverse=True):
             program[index:index] = self._before[index]

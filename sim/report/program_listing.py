@@ -13,6 +13,7 @@ def program_line(row: Row) -> str:
             f"{each['pattern']} of {numbers.scaled(each['bytes'], 'B')} over {each['group']}"
             for each in row.get("collectives", ())
         ),
+        numbers.scaled(row["bytes"], "B") if "bytes" in row else None,
         f"pipeline ranks {row['peers']}" if "peers" in row else None,
         f"overlapped with {row['overlapped_with']}" if "overlapped_with" in row else None,
         "blocking" if "blocking" in row else None,

@@ -67,11 +67,14 @@ class Peaks(Section):
     bf16: FlopRate
     fp16: FlopRate | None = None
     fp8: FlopRate | None = None
+    mxfp8: FlopRate | None = Field(None, description="Default: fp8's, on a device with fp4")
     fp4: FlopRate | None = None
     fp32: FlopRate | None = None
 
     def of(self, dtype: str) -> float | None:
         """The FLOP/s in this format, or None if the device lacks it. fp16 defaults to bf16's."""
+        if dtype == "mxfp8":  # block scales came with 4-bit formats
+            return self.mxfp8 or (self.fp4 and self.fp8)
         return (self.fp16 or self.bf16) if dtype == "fp16" else getattr(self, dtype)
 
 
@@ -102,6 +105,10 @@ class Device(Section):
     flops: Peaks
     memory: Size
     memory_bandwidth: Bandwidth
+    host_bandwidth: Bandwidth | None = Field(None, description="To the host, in each direction")
+    host_memory_bandwidth: Bandwidth = Field(
+        50e9, description="Its share of the host's, for an offloaded update"
+    )
     on_chip_memory: Size = 50 * 2.0**20
     vector_flops: FlopRate | None = Field(None, description="Default: a sixteenth of the bf16 peak")
     compute_units: Count = 132

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from sim.spec import limits
+from sim.spec.mixers import LINEAR_MIXERS, Compressed, DeltaNet, Indexer, Kda, Mamba, Mixer, Mla, Width
 from sim.spec.section import AnyCase, Section
 from sim.spec.units import Count, CountOrZero, parse_count
 
-Width = Annotated[Count, Field(le=limits.WIDTH)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 # The keys of `model.rope` that each kind of scaling reads.
@@ -29,16 +29,6 @@ SCALING_KEYS = {
 }
 
 
-class Mla(Section):
-    """The ranks and head widths of multi-head latent attention."""
-
-    q_lora_rank: Width | None = None
-    kv_lora_rank: Width
-    qk_nope_head_dim: Width
-    qk_rope_head_dim: CountOrZero
-    v_head_dim: Width
-
-
 class Moe(Section):
     """The experts and the router of the MoE layers."""
 
@@ -50,6 +40,10 @@ class Moe(Section):
     dense_at: tuple[CountOrZero, ...] = Field((), description="Further layers, from 0, with a plain FFN")
     groups: Annotated[Count, Field(le=limits.ROUTER_GROUPS)] | None = None
     top_groups: Count | None = None
+    latent: Width | None = Field(
+        None, description="The width that routed experts read and write; default: hidden"
+    )
+    branch_norms: bool = Field(False, description="The shared and the routed experts have norms of their own")
     # The rest cost nothing; an export needs them to train the same model.
     score_function: Annotated[Literal["softmax", "sigmoid", "sqrtsoftplus"], AnyCase] = "softmax"
     normalize_top_k: bool = Field(True, description="The chosen experts' weights are scaled to sum to 1")
@@ -94,14 +88,19 @@ class Window(Section):
     full_every: Count | None = Field(None, description="Every Nth layer, from 1, has full attention")
     full_at: tuple[CountOrZero, ...] = Field((), description="Further layers, from 0, with full attention")
     chunked: bool = Field(False, description="Attend within fixed chunks instead of a sliding window")
+    full_head_dim: Width | None = Field(None, description="In layers with full attention, if it differs")
+    full_kv_heads: Width | None = Field(None, description="In layers with full attention, if it differs")
+    full_keys_as_values: bool = Field(False, description="Layers with full attention have no value matrix")
 
 
 class LayerSpec(NamedTuple):
-    """A kind of layer: the names of its mixer and its FFN, and any attention window."""
+    """A kind of layer: the names of its mixer and its FFN, and what else sets it apart."""
 
     mixer: str
     ffn: str
-    window: Window | None
+    window: Window | None = None
+    ratio: int = 0  # the keys in a pool of compressed attention
+    bank: int = 0  # the tensors that attention residuals mix
 
 
 class Model(Section):
@@ -122,6 +121,23 @@ class Model(Section):
     window: Window | None = None
     mla: Mla | None = None
     moe: Moe | None = None
+    mixers: tuple[Annotated[Mixer, AnyCase], ...] = Field(
+        (), description="By layer, repeating; default: attention"
+    )
+    ffns: tuple[Annotated[Literal["mlp", "moe", "none"], AnyCase], ...] = Field(
+        (), description="By layer, repeating; default: as `moe` says"
+    )
+    indexer: Indexer | None = None
+    compressed: Compressed | None = None
+    delta_net: DeltaNet | None = None
+    kda: Kda | None = None
+    mamba: Mamba | None = None
+    attention_gate: bool = Field(False, description="A gate on the output of attention or MLA")
+    no_rope: bool = Field(False, description="Attention has no rotary step")
+    hyper_connections: Annotated[Count, Field(le=64)] = Field(1, description="The streams of the residual")
+    attention_residual_block: Count | None = Field(None, description="Layers whose sum joins the bank as one")
+    mtp_shared: bool = Field(False, description="All MTP layers have the same weights")
+    left_out: tuple[str, ...] = Field((), description="Parts that are not simulated, such as a vision tower")
     norm: Annotated[Literal["rms", "layer"], AnyCase] = "rms"
     norms_per_layer: Literal[2, 4] = 2
     qk_norm: bool = False
@@ -144,14 +160,37 @@ class Model(Section):
         return data
 
     def layer_spec(self, layer: int) -> LayerSpec:
-        """The kind of a layer, counted from 0. An MTP layer, numbered after the last, is built like it."""
-        window = self.window if self.is_windowed(layer) else None
-        return LayerSpec("mla" if self.mla else "attention", "moe" if self.is_moe(layer) else "mlp", window)
+        """The kind of a layer, from 0. An MTP layer, after the last, has the last attention and FFN."""
+        if layer >= self.layers:
+            specs = [self.layer_spec(each) for each in reversed(range(self.layers))]
+            last = next((each for each in specs if each.mixer not in (*LINEAR_MIXERS, "none")), specs[0])
+            ratios = self.compressed.ratios if self.compressed else ()
+            ratio = ratios[layer] if layer < len(ratios) else last.ratio
+            return LayerSpec(last.mixer.removesuffix("-shared"), self._ffn(layer), last.window, ratio)
+        mixer = self.mixers[layer % len(self.mixers)] if self.mixers else "attention"
+        window = self.window if mixer == "attention" and self.is_windowed(layer) else None
+        ratios = self.compressed.ratios if self.compressed and mixer == "compressed" else (0,)
+        bank = self.residual_streams(layer + 1) if self.attention_residual_block else 0
+        return LayerSpec(mixer, self._ffn(layer), window, ratios[layer % len(ratios)], bank)
+
+    def residual_streams(self, layers: int) -> int:
+        """The tensors of [tokens, hidden] that pass on after so many layers."""
+        if block := self.attention_residual_block:
+            return 1 + -(-layers // block)  # the embedding, and each block that has begun
+        return self.hyper_connections
 
     def is_moe(self, layer: int) -> bool:
         """Whether this layer has experts."""
-        layer = min(layer, self.layers - 1)
-        return self.moe is not None and layer >= self.moe.dense_layers and layer not in self.moe.dense_at
+        return self._ffn(layer) == "moe"
+
+    def _ffn(self, layer: int) -> str:
+        last, moe = min(layer, self.layers - 1), self.moe
+        if not self.ffns:
+            return "moe" if moe and last >= moe.dense_layers and last not in moe.dense_at else "mlp"
+        candidates = range(last, -1, -1) if layer > last else (layer,)
+        return next(
+            (ffn for each in candidates if (ffn := self.ffns[each % len(self.ffns)]) != "none"), "none"
+        )
 
     def is_windowed(self, layer: int) -> bool:
         """Whether this layer attends only within the window."""
@@ -164,9 +203,21 @@ class Model(Section):
     def moe_layers(self) -> list[int]:
         """The numbers of the layers with experts, without MTP layers."""
         moe = self.moe
+        if self.ffns:
+            return list(filter(self.is_moe, range(self.layers)))
         return sorted(set(range(moe.dense_layers, self.layers)).difference(moe.dense_at)) if moe else []
+
+    @property
+    def has_dense_ffn(self) -> bool:
+        """Whether any layer has a plain FFN."""
+        return "mlp" in self.ffns if self.ffns else len(self.moe_layers) < self.layers
+
+    @property
+    def expert_width(self) -> int:
+        """The values in a row that a routed expert receives."""
+        return (self.moe and self.moe.latent) or self.hidden
 
     @property
     def rotary(self) -> bool:
         """Whether it has rotary embeddings: not with dropout or a position table, as in GPT-2."""
-        return not (self.dropout or self.position_embeddings)
+        return not (self.no_rope or self.dropout or self.position_embeddings)

@@ -9,12 +9,13 @@ from typing import Any
 from sim.spec import limits, presets
 from sim.spec.errors import ScenarioError, suggestion
 from sim.spec.routing import LOAD_OF_KEY
+from sim.spec.units import is_path
 
 Document = dict[str, Any]
 
 # The sections that take a name, a path or a mapping, by the kind of section that holds them.
 _NAMED = {"scenario": ("model", "cluster", "software"), "cluster": ("device",)}
-PATH_KEYS = ("trace", "graph", "schedule_file", "slurm")
+PATH_KEYS = ("trace", "graph", "schedule_file", "slurm", "documents")
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def _tidy(mapping: Mapping[Any, Any], folder: Path, depth: int = 0) -> Document:
             value = {rest: value}
         if isinstance(value, Mapping):
             value = _tidy(value, folder, depth + 1)
-        elif key in PATH_KEYS and isinstance(value, str | Path):
+        elif key in PATH_KEYS and isinstance(value, str | Path) and (key != "documents" or is_path(value)):
             value = str(_absolute(str(value), folder))
         elif hasattr(value, "tolist"):  # numpy values, as sweeps give them
             value = value.tolist()

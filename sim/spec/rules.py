@@ -1,21 +1,22 @@
-"""The rules of a valid layout. Each yields the key at fault and a message with a way out."""
+"""The rules of a valid layout."""
 
 import math
-from collections.abc import Iterator
 
-from sim.spec import limits
-from sim.spec.errors import ScenarioError, either
+from sim.spec import layer_rules, limits
+from sim.spec.errors import ScenarioError
 from sim.spec.scenario import Scenario
-
-Violations = Iterator[tuple[str, str]]
+from sim.spec.violations import Violations, divisors, multiples, nearest, split
 
 
 def check(scenario: Scenario) -> None:
     """Raise a ScenarioError for the first rule that the scenario breaks."""
     for rule in (
+        layer_rules.layer_patterns,
         _model,
+        layer_rules.recipes,
         _cluster,
         _attention,
+        layer_rules.linear_heads,
         _experts,
         _grids,
         _shards,
@@ -28,33 +29,12 @@ def check(scenario: Scenario) -> None:
             raise ScenarioError(f"{key}: {message}")
 
 
-def divisors(number: int) -> list[int]:
-    """All divisors of a number, in rising order."""
-    small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
-    return sorted({*small, *(number // d for d in small)})
-
-
-def _nearest(value: int, allowed: list[int]) -> str:
-    below = [choice for choice in allowed if choice < value][-1:]
-    return either(below + [choice for choice in allowed if choice > value][:1])
-
-
-def _multiples(value: int, step: int) -> str:
-    return either(near for near in (value // step * step, (value // step + 1) * step) if near)
-
-
-def _split(count: int, things: str, axis: str, degree: int) -> Violations:
-    if count % degree:
-        way_out = _nearest(degree, divisors(count))
-        yield f"layout.{axis}", f"{count} {things} do not divide over {axis} = {degree}; try {way_out}"
-
-
 def _model(scenario: Scenario) -> Violations:
     model, moe = scenario.model, scenario.model.moe
-    if model.ffn_hidden is None and len(model.moe_layers) < model.layers:
+    if model.ffn_hidden is None and model.has_dense_ffn:
         yield "model.ffn_hidden", "the model has dense layers, so it needs their FFN width"
     if model.heads % model.kv_heads:
-        way_out = _nearest(model.kv_heads, divisors(model.heads))
+        way_out = nearest(model.kv_heads, divisors(model.heads))
         yield "model.kv_heads", f"{model.kv_heads} does not divide {model.heads} heads; try {way_out}"
     if model.hidden % model.heads and not (model.mla or scenario.inputs.document["model"].get("head_dim")):
         yield (
@@ -73,7 +53,7 @@ def _model(scenario: Scenario) -> Violations:
         yield "model.moe.groups", "give both groups and top_groups, or neither"
     if moe.groups and moe.top_groups:
         if moe.experts % moe.groups:
-            way_out = _nearest(moe.groups, divisors(moe.experts))
+            way_out = nearest(moe.groups, divisors(moe.experts))
             yield "model.moe.groups", f"{moe.groups} does not divide {moe.experts} experts; try {way_out}"
         least = math.ceil(moe.top_k * moe.groups / moe.experts)
         if not least <= moe.top_groups <= moe.groups:
@@ -81,10 +61,7 @@ def _model(scenario: Scenario) -> Violations:
 
 
 def _cluster(scenario: Scenario) -> Violations:
-    cluster, precision = scenario.cluster, scenario.training.precision
-    if cluster.device.flops.of(precision) is None:
-        way_out = f"set cluster.device.flops.{precision} or train in bf16"
-        yield "training.precision", f"{cluster.device.name} has no {precision} peak; {way_out}"
+    cluster = scenario.cluster
     named = {
         "slow_devices": list(cluster.slow_devices),
         "slow_links": [s.rank or 0 for s in cluster.slow_links],
@@ -109,19 +86,19 @@ def _cluster(scenario: Scenario) -> Violations:
 
 def _attention(scenario: Scenario) -> Violations:
     model, layout, seq_len = scenario.model, scenario.layout, scenario.training.seq_len
-    yield from _split(model.heads, "heads", "tp", layout.tp)
+    yield from split(model.heads, "heads", "tp", layout.tp)
     if not model.mla and layout.tp % model.kv_heads:
-        yield from _split(model.kv_heads, "KV heads", "tp", layout.tp)
+        yield from split(model.kv_heads, "KV heads", "tp", layout.tp)
     if layout.cp > 1 and seq_len % (2 * layout.cp):
-        way_out = _multiples(seq_len, 2 * layout.cp)
+        way_out = multiples(seq_len, 2 * layout.cp)
         yield (
             "layout.cp",
             f"2 x cp = {2 * layout.cp} must divide seq_len = {seq_len}; try a length of {way_out}",
         )
     if layout.cp_mode == "alltoall":
-        yield from _split(model.heads // layout.tp, "heads of a TP rank", "cp", layout.cp)
+        yield from split(model.heads // layout.tp, "heads of a TP rank", "cp", layout.cp)
     if layout.sequence_parallel:
-        yield from _split(seq_len // layout.cp, "tokens of a sequence", "tp", layout.tp)
+        yield from split(seq_len // layout.cp, "tokens of a sequence", "tp", layout.tp)
     if layout.partition_activations and scenario.training.recompute != "full":
         yield "layout.partition_activations", "shards the inputs that recompute: full keeps; set that too"
 
@@ -136,12 +113,12 @@ def _experts(scenario: Scenario) -> Violations:
             yield "routing.trace", "the model has no experts to route to; remove the trace"
         return
     if not routing.redundant_experts:
-        yield from _split(moe.experts, "experts", "ep", layout.ep)
+        yield from split(moe.experts, "experts", "ep", layout.ep)
     elif (slots := moe.experts + routing.redundant_experts) % layout.ep:
         way_out = (slots // layout.ep + 1) * layout.ep - moe.experts
         message = f"{slots} expert slots do not divide over ep = {layout.ep}; try {way_out}"
         yield "routing.redundant_experts", message
-    yield from _split(moe.expert_hidden, "columns of an expert", "etp", layout.etp)
+    yield from split(moe.expert_hidden, "columns of an expert", "etp", layout.etp)
     if layout.tp > 1 and not layout.sequence_parallel:
         yield "layout.sequence_parallel", f"a MoE model with tp = {layout.tp} needs it; set it to true"
 
@@ -155,7 +132,7 @@ def _grids(scenario: Scenario) -> Violations:
     for axes, degrees in grids.items():
         if devices % (size := math.prod(degrees)):
             product = f"{axes} = {' x '.join(map(str, degrees))} = {size}"
-            way_out = f"try {_multiples(devices, size)} devices, or other degrees"
+            way_out = f"try {multiples(devices, size)} devices, or other degrees"
             yield "cluster.devices", f"{devices} devices do not divide by {product}; {way_out}"
     inner = layout.order.split("-")[: layout.order.split("-").index("pp")]
     dense = {"tp": layout.tp, "cp": layout.cp, "dp": scenario.dp}
@@ -168,7 +145,7 @@ def _grids(scenario: Scenario) -> Violations:
 
 def _shards(scenario: Scenario) -> Violations:
     if shard := scenario.layout.dp_shard:
-        yield from _split(scenario.dp, "data-parallel ranks", "dp_shard", shard)
+        yield from split(scenario.dp, "data-parallel ranks", "dp_shard", shard)
     if scenario.model.moe and scenario.expert_dp % (replicas := scenario.shard_replicas):
         message = (
             f"{replicas} replicas of a shard do not divide the {scenario.expert_dp} ranks that hold an expert"
@@ -191,7 +168,7 @@ def _batch(scenario: Scenario) -> Violations:
     if training.global_batch % (step := training.micro_batch * scenario.dp):
         product = f"micro_batch x dp = {training.micro_batch} x {scenario.dp} = {step}"
         message = f"{training.global_batch} sequences do not divide by {product}"
-        yield "training.global_batch", f"{message}; try {_multiples(training.global_batch, step)}"
+        yield "training.global_batch", f"{message}; try {multiples(training.global_batch, step)}"
     most = min(limits.MICRO_BATCHES, limits.LAYER_PASSES // 10 // scenario.model.layers)
     if scenario.micro_batches > most:
         message = f"{scenario.micro_batches} micro-batches a step are past the limit of {most}"

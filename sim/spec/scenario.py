@@ -8,6 +8,7 @@ from pydantic import Field, PrivateAttr
 from sim.spec.cluster import Cluster
 from sim.spec.layout import Layout
 from sim.spec.model import Model
+from sim.spec.packs import Packs
 from sim.spec.routing import Routing
 from sim.spec.section import Section
 from sim.spec.software import Software
@@ -27,6 +28,7 @@ class Inputs:
     trace: Trace | None = field(default=None, compare=False)
     graph: "nx.Graph[Any] | None" = field(default=None, compare=False)
     order: tuple[tuple[str, ...], ...] | None = None  # the cells of layout.schedule_file, a row a rank
+    packs: Packs | None = field(default=None, compare=False)  # of training.documents
 
 
 class Scenario(Section):
@@ -123,6 +125,11 @@ class Scenario(Section):
     def overlaps_shared_experts(self) -> bool:
         """Whether shared experts run during their own layer's dispatch and combine."""
         return self.overlaps("shared_expert") and not self.overlaps("ep")
+
+    def in_bf16(self, layer: int) -> bool:
+        """Whether `training.bf16_layers` exempts this layer from quantization. MTP layers follow the last."""
+        first, last = self.training.bf16_layers
+        return not first <= min(layer, self.model.layers - 1) < self.model.layers - last
 
     def overlaps(self, kind: str) -> bool:
         """Whether `software.overlap` lists this kind."""

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from sim.spec.section import AnyCase, Section, WordList
-from sim.spec.units import Factor, SizeOrZero, Time
+from sim.spec.units import Count, Factor, SizeOrZero, Time
 
 Overlap = Literal["dp_grad", "dp_param", "tp", "pp", "ep", "shared_expert"]
 Fusion = Literal[
     "norm", "activation", "rope", "softmax", "residual", "router", "permute", "cast", "loss",
     "accumulation", "optimizer",
 ]  # fmt: skip
-GraphModule = Literal["attn", "mlp", "moe", "moe_router", "moe_preprocess"]
+GraphModule = Literal["attn", "mamba", "mlp", "moe", "moe_router", "moe_preprocess"]
 Loss = Literal["unfused", "eager", "eager-fp32", "native", "te", "compiled", "chunked"]
 Contention = Annotated[float, Field(ge=0, le=0.9)]
 _FRAMEWORKS = {
@@ -74,6 +74,8 @@ class Software(Section):
     all_reduce: Annotated[Literal["auto", "ring", "tree", "hierarchical"], AnyCase] = "auto"
     fused: Annotated[tuple[Fusion, ...], WordList] = ()
     loss: Annotated[Loss, AnyCase] | None = Field(None, description="Default: the framework's, fused or not")
+    loss_chunks: Count = Field(8, description="The parts in which a chunked loss takes the tokens")
+    one_hot_dispatch: bool = Field(False, description="Rows reach their experts by GEMMs with one-hot masks")
     fp8_param_gather: bool = Field(True, description="In fp8, GEMM weights are held and gathered in fp8")
     fp8_activation_input: bool = Field(False, description="In fp8, an expert's activation saves 8 bits")
     portable_attention: bool = Field(description="Attention kernels of the FlashAttention-2 kind")

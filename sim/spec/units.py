@@ -2,7 +2,9 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
@@ -101,3 +103,12 @@ Count = Annotated[int, Field(gt=0, le=10**18), BeforeValidator(parse_count), _CO
 CountOrZero = Annotated[int, Field(ge=0, le=10**18), BeforeValidator(parse_count), _COUNT_SCHEMA]
 Share = Annotated[float, Field(ge=1e-6, le=1)]
 Factor = Annotated[float, Field(ge=1e-6, le=1e6)]
+
+
+def is_path(value: object) -> bool:
+    """Whether a key that takes a count or a file names a file."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            parse_count(value)
+            return False
+    return isinstance(value, str | Path)

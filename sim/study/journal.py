@@ -56,7 +56,8 @@ def fingerprint(scenario: Scenario) -> str:
     inputs = scenario.inputs
     graph = inputs.graph and [list(inputs.graph.nodes(data=True)), list(inputs.graph.edges(data=True))]
     trace = inputs.trace and _trace_digest(inputs.trace)
-    return digest([scenario.to_dict(), inputs.document, inputs.order, graph, trace, _code_digest()])
+    lengths = inputs.packs and inputs.packs.lengths.tolist()
+    return digest([scenario.to_dict(), inputs.document, inputs.order, graph, trace, lengths, _code_digest()])
 
 
 def digest(value: Any) -> str:

@@ -26,7 +26,7 @@ def levers(scenario: Scenario) -> list[Lever]:
 
 def _hardware(scenario: Scenario) -> Iterator[Lever]:
     cluster, device = scenario.cluster, scenario.cluster.device
-    used = dict.fromkeys(("bf16", scenario.training.activation_dtype, scenario.training.precision))
+    used = dict.fromkeys(("bf16", scenario.training.activation_dtype, scenario.training.gemm_format.peak))
     peaks = {dtype: FLOP_RATE.write(2 * device.peak(dtype)) for dtype in used}
     yield Lever("twice the matrix peak", "cluster.device.flops", peaks)
     hbm = BANDWIDTH.write(2 * device.memory_bandwidth)

@@ -35,6 +35,7 @@ def _row(action: Action) -> Row:
         "collectives": [
             {"pattern": each.pattern, "group": each.group, "bytes": each.bytes} for each in action.collectives
         ],
+        "bytes": action.bytes,
         "peers": list(action.peers),
         "blocking": action.blocking,
     }

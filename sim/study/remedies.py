@@ -12,8 +12,8 @@ from sim.model.dispatcher import deduplicates
 from sim.routing.replay import Replay
 from sim.spec.errors import ScenarioError
 from sim.spec.resolve import Document
-from sim.spec.rules import divisors
 from sim.spec.scenario import Scenario
+from sim.spec.violations import divisors
 from sim.study.grid import Progress, silent
 from sim.study.skew import moe_of, skew_by_layer
 from sim.study.workers import Workers

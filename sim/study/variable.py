@@ -7,9 +7,9 @@ from typing import Any
 
 from sim.loading import load
 from sim.spec.errors import ScenarioError, suggestion
-from sim.spec.rules import divisors
 from sim.spec.scenario import Scenario
 from sim.spec.units import DIMENSIONS, Dimension
+from sim.spec.violations import divisors
 
 READABLE = 31  # a unit is chosen to give a number near this, so from 1 to 1,000 where it can
 NEIGHBOURS = 4096  # whole numbers tried on each side of one that the rules refuse

@@ -3,6 +3,7 @@ name: a100-80gb
 flops: {bf16: 312 TFLOP/s, fp32: 19.5 TFLOP/s}
 memory: 79.2 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 2039 GB/s
+host_bandwidth: 25 GB/s  # assumed: PCIe 4
 on_chip_memory: 40 MiB
 vector_flops: 19.5 TFLOP/s
 compute_units: 108

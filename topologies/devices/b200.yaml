@@ -3,6 +3,7 @@ name: b200
 flops: {bf16: 2250 TFLOP/s, fp8: 4500 TFLOP/s, fp4: 9000 TFLOP/s, fp32: 75 TFLOP/s}
 memory: 178.4 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 7.7 TB/s
+host_bandwidth: 51 GB/s  # assumed: the H100's
 on_chip_memory: 126 MiB
 vector_flops: 75 TFLOP/s
 compute_units: 148

@@ -4,6 +4,7 @@ base: gb300
 flops: {bf16: 2250 TFLOP/s, fp8: 4500 TFLOP/s, fp4: 13500 TFLOP/s, fp32: 75 TFLOP/s}
 memory: 267.7 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 7.7 TB/s
+host_bandwidth: 51 GB/s  # assumed: the H100's
 vector_flops: 75 TFLOP/s
 compute_units: 148
 scale_up:

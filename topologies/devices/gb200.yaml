@@ -3,6 +3,7 @@ name: gb200
 flops: {bf16: 2500 TFLOP/s, fp8: 5000 TFLOP/s, fp4: 10000 TFLOP/s, fp32: 80 TFLOP/s}
 memory: 185 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 8 TB/s
+host_bandwidth: 175 GB/s  # assumed: the GB300's
 on_chip_memory: 126 MiB
 vector_flops: 80 TFLOP/s
 compute_units: 152

@@ -3,6 +3,7 @@ name: gb300
 flops: {bf16: 2500 TFLOP/s, fp8: 5000 TFLOP/s, fp4: 15000 TFLOP/s, fp32: 80 TFLOP/s}
 memory: 276.5 GiB  # usable; assumed to be 1 GiB under what nvidia-smi reports, as on the GB200
 memory_bandwidth: 8 TB/s
+host_bandwidth: 175 GB/s  # four devices at once; Megatron-LM issue 6491
 on_chip_memory: 126 MiB
 vector_flops: 80 TFLOP/s
 compute_units: 152

@@ -3,6 +3,7 @@ name: h100
 flops: {bf16: 989 TFLOP/s, fp8: 1979 TFLOP/s, fp32: 67 TFLOP/s}
 memory: 79.2 GiB  # usable, as PyTorch reports it
 memory_bandwidth: 3.35 TB/s
+host_bandwidth: 51 GB/s  # Azure's benchmarking guide
 on_chip_memory: 50 MiB
 vector_flops: 67 TFLOP/s
 compute_units: 132

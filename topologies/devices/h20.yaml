@@ -3,6 +3,7 @@ name: h20
 flops: {bf16: 148 TFLOP/s, fp8: 296 TFLOP/s, fp32: 44 TFLOP/s}
 memory: 95 GiB  # usable; assumed to be 1% under the nominal size
 memory_bandwidth: 4096 GB/s
+host_bandwidth: 51 GB/s  # assumed: the H100's
 on_chip_memory: 60 MiB
 vector_flops: 44 TFLOP/s
 compute_units: 78

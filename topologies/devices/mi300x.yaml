@@ -3,6 +3,7 @@ name: mi300x
 flops: {bf16: 1307 TFLOP/s, fp8: 2610 TFLOP/s, fp32: 163 TFLOP/s}
 memory: 192 GiB
 memory_bandwidth: 5.3 TB/s
+host_bandwidth: 51 GB/s  # assumed: the H100's
 on_chip_memory: 256 MiB
 vector_flops: 163 TFLOP/s
 compute_units: 304

@@ -3,6 +3,7 @@ name: mi355x
 flops: {bf16: 2500 TFLOP/s, fp8: 5000 TFLOP/s, fp4: 10100 TFLOP/s, fp32: 157 TFLOP/s}
 memory: 288 GiB
 memory_bandwidth: 8 TB/s
+host_bandwidth: 51 GB/s  # assumed: the H100's
 on_chip_memory: 256 MiB
 vector_flops: 157 TFLOP/s
 compute_units: 256

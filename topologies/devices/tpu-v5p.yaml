@@ -3,6 +3,7 @@ name: tpu-v5p
 flops: {bf16: 459 TFLOP/s}
 memory: 95 GiB
 memory_bandwidth: 2760 GB/s
+host_bandwidth: 16 GB/s  # assumed: PCIe 4, 8 lanes
 on_chip_memory: 128 MiB
 vector_flops: 14 TFLOP/s
 compute_units: 8

@@ -3,6 +3,7 @@ name: tpu-v6e
 flops: {bf16: 918 TFLOP/s, fp8: 918 TFLOP/s}
 memory: 32 GiB
 memory_bandwidth: 1600 GB/s
+host_bandwidth: 32 GB/s  # assumed: PCIe 5, 8 lanes
 on_chip_memory: 128 MiB
 vector_flops: 14 TFLOP/s
 compute_units: 8

@@ -12,7 +12,7 @@ from sim.spec.arrays import Floats, Ints
 
 Event = dict[str, Any]
 NANOSECOND, MICROSECOND = 1, 1000  # ticks
-_STREAMS = ("compute", *TRAFFIC)
+_STREAMS = ("compute", *TRAFFIC, "host")
 _LANES = 1000  # thread numbers kept for each stream
 
 

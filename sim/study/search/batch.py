@@ -73,7 +73,7 @@ class Batch:
     def parameters(self, rows: Ints) -> Numel:
         """The elements on one rank, [row, item]."""
         local = self.base.local_experts // self.columns.ep[self.configs[rows]]
-        experts = np.outer(self.for_each_token(rows)[PARAMETERS] * local, self.costs.moe_layers)
+        experts = np.outer(self.for_each_token(rows)[PARAMETERS] * local, self.costs.expert_weights)
         return Numel(self.dense_sizes(rows)[PARAMETERS], experts)
 
     def degrees(self, rows: Ints) -> Numel:

@@ -26,13 +26,14 @@ from sim.routing.replay import replayed_steps
 from sim.spec.arrays import Floats
 from sim.spec.layout import MEGATRON_ORDER
 from sim.spec.routing import Routing
+from sim.spec.scenario import Inputs
 from sim.study.search.probe import Probe
 from sim.study.search.space import LayerConfig, PipelineConfig, Space
 
 # Times are seconds [forward or backward, part, ...], which add up over items and over the two sides.
 # The parts: the mean rank's kernels; the slowest rank's excess; waits for TP and CP; dispatch and combine;
-# and kernels that overlap those.
-COMPUTE, EXCESS, WAITS, DISPATCH, COVER = range(5)
+# kernels that overlap those; and attention on packed documents, which only the mean micro-batch takes.
+PARTS = COMPUTE, EXCESS, WAITS, DISPATCH, COVER, PACKED = range(6)
 # Sizes are [part, ...]: bytes saved for one micro-batch; more bytes in its backward pass; parameters.
 SAVED, BRIEF, PARAMETERS = range(3)
 ROW_STEP = 1.01
@@ -69,6 +70,9 @@ class ScreenCosts:
         self.skewed = model.moe is not None and routing.load != "balanced" and not routing.pad
         last = model.mtp_layers if model.is_moe(model.layers) else 0
         self.moe_layers = np.array([0, *map(model.is_moe, range(model.layers)), last], float)  # in each item
+        self.expert_weights = np.append(self.moe_layers[:-1], min(last, 1) if model.mtp_shared else last)
+        # A layer that is left in bf16 may be the quicker or the smaller, so its experts count as nothing.
+        self.moe_layers[1:] *= [not space.base.in_bf16(layer) for layer in range(model.layers + 1)]
         self._kept = _least_kept(routing)
         self.dense, self.experts = cache(self._dense), cache(self._experts)
         self.for_each_token, self._drawn = cache(self._for_each_token), cache(self._draw)
@@ -106,7 +110,7 @@ class ScreenCosts:
         return DenseSide(np.stack([times[item] for item in probe.items], axis=-1), np.array(sizes).T)
 
     def _dense_times(self, probe: Probe, block: Block) -> Floats:
-        times = np.zeros((2, 5))
+        times = np.zeros((2, len(PARTS)))
         for index, segment, cost in probe.segments(block):
             kernels = zip(segment.kernels, cost.by_kernel, strict=True)
             own = [(kernel, seconds) for (kernel, _), seconds in kernels if not kernel.quantity]
@@ -115,7 +119,11 @@ class ScreenCosts:
                 times[index, COVER] += sum(
                     seconds for kernel, seconds in own if kernel.name.startswith("shared")
                 )
-            if each := segment.collective:
+            packed = [each for each, _ in segment.kernels if each.quantity and each.quantity.source]
+            times[index, PACKED] += sum(
+                share * probe.usual_time(each) for each, share in segment.kernels if each in packed
+            )
+            if (each := segment.collective) and not packed:
                 alone = probe.fixed_time(each.pattern, each.group, each.bytes)
                 times[index, WAITS] += (
                     max(work_end(work, alone, sm_share(self._base, each.pattern)), alone) - work
@@ -134,7 +142,7 @@ class ScreenCosts:
     def _experts(self, config: ExpertConfig) -> Floats:
         """Times [pass, part] of one MoE layer, which no micro-batch beats whatever its loads."""
         if not self._base.model.moe:
-            return np.zeros((2, 5))
+            return np.zeros((2, len(PARTS)))
         probe = self._expert_probe(config)
         ((rows, even),) = probe.even.items()
         if not self.skewed:
@@ -170,7 +178,7 @@ class ScreenCosts:
 
     def _expert_times(self, probe: Probe, rows: Amounts | None, layer: int) -> Floats:
         """[pass, part, micro-batch or 1]. Without `rows`, only what does not depend on them."""
-        times = np.zeros((2, 5, len(rows.by_slot(layer)) if rows else 1))
+        times = np.zeros((2, len(PARTS), len(rows.by_slot(layer)) if rows else 1))
         for index, segment, cost in probe.segments(*probe.items[1]):
             kernels = zip(segment.kernels, cost.by_kernel, strict=True)
             times[index, COMPUTE] += sum(seconds for (kernel, _), seconds in kernels if kernel.quantity)
@@ -188,8 +196,12 @@ class ScreenCosts:
         scenario = self._space.variant(degrees, PipelineConfig(), seq_len=config.tokens)
         assert scenario.model.moe
         moe = scenario.model.moe.model_copy(update={"dense_layers": 0, "dense_at": (), "shared_hidden": 0})
-        one_layer = scenario.model.model_copy(update={"layers": 1, "mtp_layers": 0, "moe": moe})
-        return Probe(scenario.model_copy(update={"model": one_layer}), self._routes)
+        one_layer = scenario.model.model_copy(
+            update={"layers": 1, "mtp_layers": 0, "moe": moe, "mixers": ("none",), "ffns": ()}
+        )
+        training = scenario.training.model_copy(update={"bf16_layers": (0, 0)})
+        changes = {"model": one_layer, "training": training}
+        return Probe(scenario.model_copy(update=changes).with_inputs(Inputs()), self._routes)
 
     def _byte_times(self, config: LayerConfig, pp: int) -> Floats:
         """[dense or expert shard group, all-reduce or other]: seconds a byte at the first pipeline rank."""

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
+
+import numpy as np
 
 from sim.cost.kernels import KernelCosts, SegmentCost
 from sim.cost.model import CostModel, GroupAmounts
 from sim.cost.symmetry import every_replica
 from sim.cost.world import World
+from sim.hardware.kernel import Kernel
 from sim.hardware.route import Routes
 from sim.model.block import Block
 from sim.model.operator import Collective
@@ -20,7 +23,7 @@ from sim.spec.scenario import Inputs, Scenario
 
 
 class Probe:
-    """One rank group that holds the whole model, with `even` loads, at the start of the network."""
+    """One rank group that holds the whole model, with even loads, at the start of the network."""
 
     def __init__(self, scenario: Scenario, routes: Routes) -> None:
         layout, training, routing = scenario.layout, scenario.training, scenario.routing
@@ -35,21 +38,32 @@ class Probe:
             if routing.load == "balanced" and not routing.pad
             else Routing(load="balanced", **kept),
         }
-        self.scenario = scenario = scenario.model_copy(update=changes).with_inputs(Inputs())
+        self.scenario = scenario = scenario.model_copy(update=changes).with_inputs(
+            Inputs(packs=scenario.inputs.packs)
+        )
         self._model = CostModel(
             Pipeline(scenario), World(scenario, every_replica, routes), KernelCosts(scenario)
         )
         self._group = self._model.world.groups[0]
-        self.even = self._model.amounts(self._group)
         blocks, tail = self._model.pipeline.blocks[0], scenario.model.layers + 1
         self.items: list[tuple[Block, ...]] = [*zip(blocks[:tail]), blocks[tail:]]
         self.fixed_time = cache(lambda *key: float(self.transfer_time(Collective("", "tp", *key), {})[0]))
+
+    @cached_property
+    def even(self) -> GroupAmounts:
+        """The rows of its experts."""
+        return self._model.amounts(self._group)
 
     def segments(self, block: Block) -> Iterator[tuple[int, Segment, SegmentCost]]:
         """The block's segments and their costs, after 0 for the forward pass or 1 for the backward."""
         for index, kind in enumerate("FB"):
             for segment in self._model.pipeline.layers.segments(block, kind):
                 yield index, segment, self._model.kernels.of(segment)
+
+    def usual_time(self, kernel: Kernel) -> float:
+        """The seconds that follow a kernel's quantity, at its mean amount."""
+        assert kernel.quantity
+        return self._model.kernels.table(kernel).exactly(np.array([int(kernel.quantity.usual)])).item()
 
     def transfer_time(self, collective: Collective, amounts: GroupAmounts, layer: int = 0) -> Floats:
         """[micro-batch or 1]: the collective's seconds alone."""

@@ -24,7 +24,7 @@ def memory_bound(batch: Batch, rows: Ints) -> Floats:
     by_item, degrees = batch.parameters(rows), batch.degrees(rows)
     numel = Numel(by_item.dense @ items.held, by_item.expert @ items.held)
     # A rank's largest blocks are no smaller than its usual layers: the MoE layers, if there are any.
-    usual = np.concatenate([[False], moe[1:-1] == bool(batch.base.model.moe), [False]])
+    usual = np.concatenate([[False], batch.costs.expert_weights[1:-1] == bool(batch.base.model.moe), [False]])
     layer, layers = (
         Numel(*(each[:, usual].min(axis=1, keepdims=True) for each in by_item)),
         usual @ items.held,

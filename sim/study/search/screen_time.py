@@ -12,7 +12,7 @@ from sim.cost.communicators import sm_share
 from sim.engine.tasks import work_end
 from sim.spec.arrays import Floats, Ints
 from sim.study.search.batch import Batch
-from sim.study.search.cost_model import COMPUTE, COVER, DISPATCH, EXCESS, WAITS
+from sim.study.search.cost_model import COMPUTE, COVER, DISPATCH, EXCESS, PACKED, WAITS
 
 
 class BusyTimes(NamedTuple):
@@ -52,6 +52,7 @@ def busy_times(batch: Batch, rows: Ints, drawn: Ints | None = None) -> BusyTimes
         mean, least = dense + _with_loads(batch, int(rows[0]), drawn, experts)[..., None, :]
         usual, ahead, leading = mean @ items.visits, least @ items.ahead, least @ items.leading
     whole = usual.sum(axis=0) * batch.micro_batches[rows, None]
+    whole[COMPUTE] += whole[PACKED]
     fill, drain = (_in_sequence(times, batch.known_links.min()) for times in ahead)
     if not batch.overlapped:
         return BusyTimes(whole[COMPUTE], _in_sequence(whole, batch.known_links), fill, drain)

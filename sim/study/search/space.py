@@ -8,7 +8,7 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from sim.loading import Source, load, resolve
+from sim.loading import Source, load, packs_of, resolve
 from sim.pipeline.schedules import SCHEDULES
 from sim.spec import rules
 from sim.spec.cluster import Cluster
@@ -17,6 +17,7 @@ from sim.spec.layout import MEGATRON_ORDER, Layout
 from sim.spec.scenario import Scenario
 from sim.spec.training import Training
 from sim.spec.validation import validate
+from sim.spec.violations import divisors
 from sim.study.grid import Choices, Settings, then
 
 MOST_COMBINATIONS = 20_000_000
@@ -79,6 +80,7 @@ class Space:
         self.base = plain.model_copy(update={"training": training}).with_inputs(
             replace(plain.inputs, document=whole)
         )
+        self.base = self.base.with_inputs(replace(self.base.inputs, packs=packs_of(self.base, plain)))
         self.choices = _default_choices(self.base) | self._given
         if (count := prod(map(len, self.choices.values()))) > MOST_COMBINATIONS:
             raise ScenarioError(
@@ -235,7 +237,7 @@ def _checked(axis: str, values: list[Any]) -> list[Any]:
 
 def _default_choices(scenario: Scenario) -> dict[str, list[Any]]:
     model, cluster, seq_len = scenario.model, scenario.cluster, scenario.training.seq_len
-    degrees, moe = rules.divisors(cluster.devices), model.moe
+    degrees, moe = divisors(cluster.devices), model.moe
     in_node = [degree for degree in degrees if degree <= max(2, min(cluster.scale_up.size, WIDEST_TP))]
     slots = moe.experts + scenario.routing.redundant_experts if moe else 1
     widest_etp = max(2, moe.expert_hidden // FEWEST_EXPERT_COLUMNS) if moe else 1
@@ -261,7 +263,7 @@ def _recomputations(scenario: Scenario) -> list[Any]:
     worthwhile: Mapping[str, object] = {
         "core_attn": scenario.software.attention == "naive",  # flash attention keeps no scores anyway
         "layernorm": True,
-        "mla_up_proj": scenario.model.mla,
+        "mla_up_proj": scenario.model.mla or scenario.model.compressed,
         "moe_act": scenario.model.moe,
     }
     cheap = tuple(module for module, pays in worthwhile.items() if pays)

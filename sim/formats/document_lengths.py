@@ -1,0 +1,46 @@
+"""A file with the length of a document, in tokens, on each line."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from sim.formats.plain_text import LOG_BYTES, read_text
+from sim.spec import limits
+from sim.spec.arrays import Ints
+from sim.spec.errors import ScenarioError
+from sim.spec.units import parse_count
+
+_STARTS_AS_NUMBER = re.compile(r"""^[ \t"'\[]*[-+.]?\d\S*?(?:[,;\t]|\s*$)""", re.M)
+
+
+def read_lengths(path: Path) -> Ints:
+    """The lengths. A title or header above them, empty lines and `#` comments are passed over."""
+    text = read_text(path, LOG_BYTES)
+    if not (first := _STARTS_AS_NUMBER.search(text)):
+        raise ScenarioError(f"{path}: no document lengths; write one count of tokens on each line")
+    lines, skipped = text[first.start() :].split("\n"), text.count("\n", 0, first.start())
+    values = {}
+    for line in dict.fromkeys(lines):  # lengths repeat, so each is read once
+        try:
+            values[line] = _length(line)
+        except ValueError:
+            where = f"{path}, line {skipped + lines.index(line) + 1}"
+            raise ScenarioError(
+                f"{where}: {line.strip()[:40]!r} is not one document's count of tokens"
+            ) from None
+    lengths = np.fromiter(map(values.__getitem__, lines), np.int64, len(lines))
+    if not lengths.any():
+        raise ScenarioError(f"{path}: all documents are empty")
+    return lengths[lengths > 0]
+
+
+def _length(line: str) -> int:
+    """0 for a line without one."""
+    cell = line.partition("#")[0].strip(" \t,;\"'[]")
+    if re.fullmatch(r"\d{1,3}\.\d{3}", cell):  # a thousands separator, or a decimal point
+        raise ValueError(cell)
+    length = parse_count(cell) if cell else 0
+    if not 0 <= length <= limits.DOCUMENT_TOKENS:
+        raise ValueError(cell)
+    return length
