@@ -13,20 +13,20 @@ import sim
 from sim.model.stages import Blocks
 
 TOLERANCE = 0.0005
-HYBRIDS = ("jamba", "qwen3-next")
+REFUSED = ("jamba", "longcat")
 JOB = {"cluster": {"device": "h100", "devices": 8}, "training": {"seq_len": 1024, "global_batch": 8}}
 
 
 def check(config: Path, expected: tuple[int, int]) -> bool:
-    hybrid = config.name.startswith(HYBRIDS)
+    unmodelled = config.name.startswith(REFUSED)
     try:
         counts = Blocks(sim.load({"model": str(config)} | JOB)).count_parameters()
     except sim.ScenarioError as error:
-        print(f"{config.stem:20} refused: {str(error).rpartition('.json: ')[2]}")
-        return hybrid
+        print(f"{config.stem:24} refused: {str(error).rpartition('.json: ')[2]}")
+        return unmodelled
     total, active = (count / truth - 1 for count, truth in zip(counts, expected, strict=True))
-    print(f"{config.stem:20} total {total:+.4%}  active {active:+.4%}")
-    return not hybrid and max(abs(total), abs(active)) <= TOLERANCE
+    print(f"{config.stem:24} total {total:+.4%}  active {active:+.4%}")
+    return not unmodelled and max(abs(total), abs(active)) <= TOLERANCE
 
 
 def main(folder: Path) -> int:

@@ -1,18 +1,21 @@
-"""The model families that are read, with the values that transformers 5.27 gives to absent keys."""
+"""What a model_type implies beyond its keys, and the values that transformers 5.27 gives to absent ones."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
 class Family:
     """One model_type: the defaults of its config, and what its architecture implies."""
 
-    sizes: tuple[int, int, int, int | None, int | None, int]  # defaults of SIZE_KEYS
+    sizes: tuple[int | None, ...] = ()  # defaults of SIZE_KEYS; without them, the config must give its sizes
     defaults: dict[str, Any] = field(default_factory=dict)  # of other config keys
     traits: dict[str, Any] = field(default_factory=dict)  # model keys that no config states
     reads: tuple[str, ...] = ()  # the features that its configs can switch on
     biased: tuple[str, ...] = ("qkv_bias", "output_bias")  # what attention_bias means
+    needs: tuple[str, ...] = ()  # keys whose absence would read as another model
+    windows: Literal["all", "late", "early even", "not the last"] = "all"  # the layers that may have one
+    widths_counted: int = 1  # in intermediate_size; 2 where it is that of gate and up together
 
 
 SIZE_KEYS = (
@@ -28,6 +31,23 @@ _MLA = {
     "q_lora_rank": 1536, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64,
     "v_head_dim": 128,
 }  # fmt: skip
+_ANY = ("experts", "window", "chunks", "mla")
+_HEADS = ("num_key_value_heads", "head_dim")
+_ROUTED = ("num_experts", "moe_intermediate_size")
+_QWEN_HYBRID = Family(
+    (),
+    {"full_attention_interval": 4, "attn_output_gate": True},
+    {"qk_norm": True},
+    ("experts",),
+    needs=_HEADS,
+)
+_QWEN_HYBRID_MOE = replace(_QWEN_HYBRID, needs=(*_HEADS, *_ROUTED, "shared_expert_intermediate_size"))
+_SPARSE_MLA = Family(
+    defaults={"n_shared_experts": 1, "first_k_dense_replace": 3},
+    reads=("experts", "mla"),
+    needs=(*_ROUTED, "q_lora_rank", "index_topk"),
+)
+UNKNOWN = Family(reads=_ANY, windows="late")  # a type that is read by its keys alone
 
 
 def _experts(count: int, top_k: int | None, width: int | None = None, **more: object) -> dict[str, Any]:
@@ -49,16 +69,25 @@ FAMILIES = {
     "mixtral": Family(
         (32, 4096, 32, 8, 14336, 32000), _experts(8, 2), reads=("experts", "window"), biased=()
     ),
-    "qwen": Family((32, 4096, 32, None, 22016, 151936), traits={"qkv_bias": True}, biased=()),
-    "qwen2": Family((32, 4096, 32, 32, 22016, 151936), _QWEN_WINDOW, {"qkv_bias": True}, ("window",), ()),
+    "qwen": Family(
+        (32, 4096, 32, None, 22016, 151936), traits={"qkv_bias": True}, biased=(), widths_counted=2
+    ),
+    "qwen2": Family(
+        (32, 4096, 32, 32, 22016, 151936), _QWEN_WINDOW, {"qkv_bias": True}, ("window",), (), windows="late"
+    ),
     "qwen2_moe": Family(
         (24, 2048, 16, 16, 5632, 151936),
         _experts(60, 4, 1408, shared_expert_intermediate_size=5632, qkv_bias=True) | _QWEN_WINDOW,
         reads=("experts", "window"),
         biased=(),
+        windows="early even",
     ),
     "qwen3": Family(
-        (32, 4096, 32, 32, 22016, 151936), _QWEN_WINDOW | {"head_dim": 128}, {"qk_norm": True}, ("window",)
+        (32, 4096, 32, 32, 22016, 151936),
+        _QWEN_WINDOW | {"head_dim": 128},
+        {"qk_norm": True},
+        ("window",),
+        windows="late",
     ),
     "qwen3_moe": Family(
         (24, 2048, 32, 4, 6144, 151936),
@@ -121,6 +150,38 @@ FAMILIES = {
         ("positions",),
     ),
     "gpt_neox": Family((44, 6144, 64, None, 24576, 50432), {"attention_bias": True}, _GPT),
+    "qwen3_next": _QWEN_HYBRID_MOE,
+    "qwen3_5": _QWEN_HYBRID,
+    "qwen3_5_moe": _QWEN_HYBRID_MOE,
+    "kimi_linear": Family(
+        defaults={"n_shared_experts": 1, "first_k_dense_replace": 1, "mla_use_nope": True},
+        reads=("experts", "mla"),
+        needs=(*_ROUTED, "kv_lora_rank", "linear_num_heads"),
+    ),
+    "nemotron_h": Family(
+        traits={"gated": False, "no_rope": True},
+        reads=("experts",),
+        biased=(),
+        needs=(*_HEADS, "layer_types"),
+    ),
+    "deepseek_v32": replace(_SPARSE_MLA, defaults=_SPARSE_MLA.defaults | {"n_group": 8, "topk_group": 4}),
+    "glm_moe_dsa": _SPARSE_MLA,
+    "deepseek_v4": Family(
+        defaults={"n_shared_experts": 1}, reads=("experts",), needs=(*_ROUTED, "o_lora_rank", "hc_mult")
+    ),
+    "minimax_m2": Family(traits={"qk_norm": True}, reads=("experts",), needs=(*_HEADS, "num_experts")),
+    "minimax_m3": Family(
+        traits={"qk_norm": True},
+        reads=("experts",),
+        needs=(*_HEADS, "num_experts", "intermediate_size_mlp", "shared_expert_intermediate_size"),
+    ),
+    "gemma4": Family(
+        defaults={"tie_word_embeddings": True, "sliding_window_pattern": 6, "enable_moe_block": False},
+        traits={"norms_per_layer": 4, "qk_norm": True},
+        reads=("experts", "window"),
+        needs=(*_HEADS, "intermediate_size", "sliding_window", "global_head_dim"),
+        windows="not the last",
+    ),
 }
 
 # Other model types whose language model is one of the above.
@@ -133,32 +194,7 @@ SAME_AS = {
     "qwen3_vl_moe": "qwen3_moe",
     "glm4v": "glm4",
     "glm4v_moe": "glm4_moe",
-}
-
-# Other names of the keys that are read.
-SYNONYMS = {
-    "n_layer": "num_hidden_layers",
-    "num_layers": "num_hidden_layers",
-    "n_embd": "hidden_size",
-    "n_head": "num_attention_heads",
-    "n_inner": "intermediate_size",
-    "ffn_hidden_size": "intermediate_size",
-    "n_positions": "max_position_embeddings",
-    "padded_vocab_size": "vocab_size",
-    "kv_channels": "head_dim",
-    "multi_query_group_num": "num_key_value_heads",
-    "add_qkv_bias": "qkv_bias",
-    "resid_pdrop": "hidden_dropout",
-    "attn_pdrop": "attention_dropout",
-    "num_local_experts": "num_experts",
-    "n_routed_experts": "num_experts",
-    "num_mtp_layers": "num_nextn_predict_layers",
-    "_sliding_window_pattern": "sliding_window_pattern",
-    "no_rope_layer_interval": "sliding_window_pattern",
-    "layer_norm_epsilon": "rms_norm_eps",
-    "layernorm_epsilon": "rms_norm_eps",
-    "layer_norm_eps": "rms_norm_eps",
-    "rotary_emb_base": "rope_theta",
-    "rotary_pct": "partial_rotary_factor",
-    "aux_loss_alpha": "router_aux_loss_coef",
+    "kimi_k3": "kimi_linear",
+    "minimax_m3_vl": "minimax_m3",
+    "gemma4_unified": "gemma4",
 }

@@ -14,6 +14,7 @@ _HALF_ROTARY = {"partial_rotary_factor": 0.5}
 _GLM = _HALF_ROTARY | {"rms_norm_eps": 1.5625e-7}
 _AUX_LOSS = {"router_aux_loss_coef": 0.001}
 _EPSILON = {"rms_norm_eps": 1e-5}
+_QWEN_HYBRID = _NORMALIZED | _AUX_LOSS | {"partial_rotary_factor": 0.25}
 # For each family, transformers 5.27's values of absent keys where they are not those of `_Numerics`.
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "llama4": _EPSILON | _AUX_LOSS | {"rope_theta": 5e5, "scoring_func": "sigmoid"},
@@ -39,8 +40,21 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "gemma3": {"rope_theta": 1e6},
     "gpt2": _EPSILON,
     "gpt_neox": _EPSILON | {"partial_rotary_factor": 0.25},
+    "qwen3_next": _QWEN_HYBRID,
+    "qwen3_5": _QWEN_HYBRID,
+    "qwen3_5_moe": _QWEN_HYBRID,
+    "kimi_linear": _EPSILON | _SIGMOID | {"routed_scaling_factor": 2.446},
+    "nemotron_h": _EPSILON | _SIGMOID | {"hidden_act": "relu2"},
+    "deepseek_v32": _SIGMOID | {"routed_scaling_factor": 2.5},
+    "glm_moe_dsa": _EPSILON | _SIGMOID | {"routed_scaling_factor": 2.5},
+    "deepseek_v4": _SIGMOID | {"scoring_func": "sqrtsoftplus", "routed_scaling_factor": 1.5},
+    "minimax_m2": _SIGMOID | _AUX_LOSS | {"rope_theta": 5e6},
+    "minimax_m3": _SIGMOID | _AUX_LOSS | {"rope_theta": 5e6, "routed_scaling_factor": 2},
+    "gemma4": _NORMALIZED | {"rope_theta": 1e6},
 }  # fmt: skip
-_GEMMA = ("GeGLU", "scaled embeddings", "norm weights centred on zero")
+_ZERO_CENTRED = "norm weights centred on zero"
+_GEMMA = ("GeGLU", "scaled embeddings", _ZERO_CENTRED)
+_SHARED_GATE = ("qwen2_moe", "qwen3_next", "qwen3_5_moe")
 _OTHER_FEATURES = {
     "llama4": ("layers without rotary embeddings", "a QK norm without weights", "scores on experts' inputs"),
     "ministral3": ("queries scaled by their position",),
@@ -50,6 +64,22 @@ _OTHER_FEATURES = {
     "gemma2": (*_GEMMA, "capped logits"),
     "gemma3": (*_GEMMA, "another rotary base in windowed layers"),
     "gpt_neox": ("attention and FFN in parallel",),
+    **dict.fromkeys(("qwen3_next", "qwen3_5", "qwen3_5_moe"), (_ZERO_CENTRED,)),
+    "deepseek_v4": (
+        "attention sinks",
+        "a clamped SwiGLU",
+        "routing by token id in the first layers",
+        "another rotary base in layers with pools",
+    ),
+    "minimax_m2": ("one QK norm over all heads",),
+    "minimax_m3": ("a clamped SwiGLU", _ZERO_CENTRED),
+    "gemma4": (
+        *_GEMMA[:2],
+        "capped logits",
+        "another rotary base in windowed layers",
+        "a norm on the values",
+        "learned scales in the router",
+    ),
 }
 
 
@@ -67,22 +97,39 @@ class _Numerics(BaseModel):
     routed_scaling_factor: float = 1
     router_aux_loss_coef: float = 0
     seq_aux: bool = False
+    use_routing_bias: bool = False
+    rotary_dim: int = 0
+    latent_moe_use_norm: bool = False
 
 
-def with_numerics(model: Document, family: str, written: Document) -> Document:
-    """The `model` section with these settings added. `written` is the config, by the keys' usual names."""
+NUMERIC_KEYS = frozenset(_Numerics.model_fields)
+
+
+def with_numerics(model: Document, family: str, written: Document, unread: list[str]) -> Document:
+    """The `model` section with these settings added.
+
+    `written` is the config, by the keys' usual names. `unread` are its other keys that cost nothing.
+    """
     keys = _DEFAULTS.get(family, {}) | written
     config = validate(_Numerics, {key: value for key, value in keys.items() if value is not None})
+    if turned := config.rotary_dim or (model.get("compressed") and keys.get("qk_rope_head_dim")):
+        config.partial_rotary_factor = min(1, turned / model.get("head_dim", turned))
     rope, other_scaling = _rope(config)
     more: Document = {
         "norm_epsilon": config.rms_norm_eps,
-        "rope": None if model["position_embeddings"] else rope,
-        "other_features": [*_OTHER_FEATURES.get(family, ()), *other_scaling],
+        "rope": None if model["position_embeddings"] or model.get("no_rope") else rope,
+        "other_features": [
+            *_OTHER_FEATURES.get(family, ()),
+            *other_scaling,
+            *(f"its {key}" for key in unread),
+        ],
     }
-    if config.hidden_act and not config.hidden_act.startswith(("silu", "swish", "gelu")):
+    if config.hidden_act and not config.hidden_act.startswith(("silu", "swish", "swiglu", "gelu")):
         more["other_features"].append(f"the activation {config.hidden_act}")
-    if model["moe"]:
-        more["moe"] = _router(config) | {"shared_gate": family == "qwen2_moe"}
+    if config.latent_moe_use_norm:
+        more["other_features"].append("a norm on the latent experts' output")
+    if model.get("moe"):
+        more["moe"] = _router(config) | {"shared_gate": family in _SHARED_GATE}
     return dict(merge(model, more))
 
 
@@ -91,7 +138,7 @@ def _router(config: _Numerics) -> Document:
         "score_function": config.scoring_func,
         "normalize_top_k": config.norm_topk_prob,
         "scaling_factor": config.routed_scaling_factor,
-        "expert_bias": config.topk_method == "noaux_tc",
+        "expert_bias": config.topk_method == "noaux_tc" or config.use_routing_bias,
         "aux_loss_coeff": config.router_aux_loss_coef,
         "seq_aux_loss": config.seq_aux,
     }
@@ -100,8 +147,8 @@ def _router(config: _Numerics) -> Document:
 def _rope(config: _Numerics) -> tuple[Document, list[str]]:
     """The `model.rope` section, and the name of any scaling that it cannot describe."""
     given = config.rope_parameters or config.rope_scaling
-    if isinstance(given.get("full_attention"), dict):  # one mapping for each type of layer
-        given = given["full_attention"]
+    for kind in ("full_attention", "main"):  # where there is one mapping for each type of layer
+        given = given[kind] if isinstance(given.get(kind), dict) else given
     rope = {
         "theta": given.get("rope_theta", config.rope_theta * config.rope_ratio),
         "percent": given.get("partial_rotary_factor", config.partial_rotary_factor),

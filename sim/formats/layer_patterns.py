@@ -22,3 +22,9 @@ def window_section(size: int, is_windowed: Sequence[bool]) -> Document | None:
     if full == list(range(full[0], len(is_windowed), full[0] + 1)):
         return {"size": size, "full_every": full[0] + 1}
     return {"size": size, "full_at": full}
+
+
+def shortest_cycle(choices: Sequence[str]) -> list[str]:
+    """The shortest list that gives these choices when it repeats."""
+    periods = (n for n in range(1, len(choices) + 1) if choices[n:] == choices[: len(choices) - n])
+    return list(choices[: next(periods)])
