@@ -1,4 +1,4 @@
-"""The figures and plots of the pages in docs/studies. Arguments: any of layouts, trace and asic."""
+"""The figures and plots in docs/studies. Arguments: any of layouts, trace, asic and attention."""
 
 import sys
 from pathlib import Path
@@ -10,6 +10,20 @@ import sim
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 PADDED = {"routing.capacity_factor": 1.25, "routing.pad": True}
 BANDWIDTH = "cluster.device.memory_bandwidth"
+ATTENTION: dict[str, dict[str, object]] = {
+    "Dense": {},
+    "Sparse": {"model.mixers": ["sparse"], "model.indexer": {"heads": 64, "head_dim": 128, "top_k": 2048}},
+    "Linear": {
+        "model.mixers": ["kda", "kda", "kda", "attention"],
+        "model.kda": {"heads": 64, "head_dim": 128},
+    },
+}
+CORPORA: dict[str, dict[str, object]] = {
+    "One of 128k": {"training.documents": None},
+    "The long-context mix": {},
+    "All of 4k": {"training.documents": 4096},
+}
+MIXING = ("attention", "indexer", "scan")
 TERABYTES_A_SECOND = (0.125, 0.25, 0.5, 1, 2, 4)
 
 
@@ -56,7 +70,20 @@ def asic() -> None:
     save(plot, IMAGES / "asic.svg")
 
 
+def attention() -> None:
+    for name, mixers in ATTENTION.items():
+        for corpus, documents in CORPORA.items():
+            result = sim.simulate(sim.load("long-context", mixers | documents))
+            mixing = sum(row["time_share"] for row in result.details.ledger.rows() if row["family"] in MIXING)
+            waits = sum(result.breakdown_s[kind] for kind in ("imbalance", "bubble")) / result.step_time_s
+            figures = f"{mixing:.0%} | {result.breakdown_s['cp'] / result.step_time_s:.0%} | {waits:.0%}"
+            memory = f"{result.memory['peak_bytes'] / 2**30:.0f} GiB" + ", too much" * (
+                not result.memory["fits"]
+            )
+            print(f"| {name} | {corpus} | {result.step_time_s:.1f} s | {figures} | {memory} |")
+
+
 if __name__ == "__main__":
-    studies = {"layouts": layouts, "trace": trace, "asic": asic}
+    studies = {"layouts": layouts, "trace": trace, "asic": asic, "attention": attention}
     for study in sys.argv[1:] or studies:
         studies[study]()

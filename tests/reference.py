@@ -23,6 +23,7 @@ from sim.cost.step import cost_step
 from sim.cost.symmetry import every_replica
 from sim.cost.tasks import TaskBuilder
 from sim.cost.world import World
+from sim.model.masks import keys_by_rank
 from sim.pipeline.pipeline import Pipeline
 from sim.pipeline.program import build_program
 from sim.routing.loads import groups_differ
@@ -218,8 +219,16 @@ class Reference:
             cost = self.model.kernels.of(segment)
             seconds += sum(cost.by_kernel)
             for each in cost.variable:
-                seconds += each.table(Counts(self.rows(rank, task, half, block))).sum()
+                mask = each.quantity.source
+                amounts = self.keys(rank, task, half, mask) if mask else self.rows(rank, task, half, block)
+                seconds += each.table(Counts(amounts)).sum()
         return seconds * self.scenario.cluster.slow_devices.get(rank, 1.0)
+
+    def keys(self, rank, task, half, mask):
+        """That the rank's queries see. Ranks count through tp, then cp, then dp."""
+        layout, keys = self.scenario.layout, keys_by_rank(self.scenario, mask)
+        dp, cp = divmod(rank // layout.tp % (layout.cp * self.scenario.dp), layout.cp)
+        return keys[task.label.passes[half].micro_batch % len(keys), dp, cp][None]
 
     def rows(self, rank, task, half, block):
         """Of each of the rank's own experts."""

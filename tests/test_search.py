@@ -39,8 +39,8 @@ def bounds_of_own_layout(scenario):
         yield node
 
 
-def check_bounds(seed, *changes):
-    scenario = toy(drawn(seed, odd=seed % 2), {"cluster.device.memory": "1000 TB"}, *changes)
+def check_bounds(seed, *changes, base=None):
+    scenario = toy(base or drawn(seed, odd=seed % 2), {"cluster.device.memory": "1000 TB"}, *changes)
     try:
         nodes = list(bounds_of_own_layout(scenario))
     except sim.ScenarioError as error:  # dead links were drawn, which the engine must refuse as well

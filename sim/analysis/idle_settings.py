@@ -45,8 +45,11 @@ def _of_software(scenario: Scenario) -> Iterator[str]:
 
 def _of_recipes(scenario: Scenario) -> Iterator[str]:
     training, software, model = scenario.training, scenario.software, scenario.model
-    if not training.gemm_format.quantized_from and (any(training.bf16_layers) or training.fp8_output_layer):
-        yield f"{training.precision} quantizes nothing, so bf16_layers and fp8_output_layer change nothing."
+    if not training.gemm_format.quantized_from and any(training.bf16_layers):
+        yield f"{training.precision} quantizes nothing, so bf16_layers changes nothing."
+    parts = {"latent": model.moe and model.moe.latent, "mamba_output": model.mamba, "mtp": model.mtp_layers}
+    if absent := [part for part in training.precision_of if not parts.get(part, True)]:
+        yield f"The model has no {' or '.join(absent)} for precision_of to act on."
     if training.keep and training.recompute == "none":
         yield "Nothing is recomputed, so training.keep has nothing to act on."
     if training.documents and software.attention == "naive":

@@ -142,7 +142,10 @@ class _RankRows:
         flops, moved = kernel.flops, kernel.bytes + kernel.extra_bytes * corrected
         if kernel.quantity:
             by_slot = self._by_slot(kernel.quantity, labels)
-            seconds, amount = self._table(kernel)(Counts(by_slot)).sum(axis=1), by_slot.sum(axis=1)
+            seconds, amount = (
+                self._table(kernel, share=share)(Counts(by_slot)).sum(axis=1),
+                by_slot.sum(axis=1),
+            )
             weights = kernel.weight_bytes + kernel.weight_extra_bytes * corrected
             flops, moved = flops * amount, moved * amount + weights * (by_slot > 0).sum(axis=1)
         row = self._row("compute", kernel.name, _KIND_OF_PHASE.get(kernel.phase, kernel.phase)) | labels

@@ -123,9 +123,8 @@ class ActionCosts:
         (part,), quantity = action.ops.ops[ops[0]], collective.quantity
         layer = self._amounts[quantity].source_of(self._layer(action, part)) if quantity else -1
         cost, transfer = self._collective(collective, layer, action.ops.modes[ops[0]] == "async")
-        sizes, seconds = (
-            in_micro_batches(each, batches[:, part.half]) for each in (cost.sizes, cost.seconds)
-        )
+        own = batches[:, part.half : part.half + 1].ravel()  # the optimizer has none
+        sizes, seconds = (in_micro_batches(each, own) for each in (cost.sizes, cost.seconds))
         cost.communicator.carry(
             collective.traffic, sizes.sum(axis=0) * (len(ops) * len(batches) / len(sizes))
         )

@@ -26,7 +26,10 @@ class Counts:
 class KernelTable:
     """Seconds of these kernels together for each amount, without their fixed time. It grows as it is read."""
 
-    def __init__(self, device: Device, software: Software, kernels: tuple[Kernel, ...]) -> None:
+    def __init__(
+        self, device: Device, software: Software, kernels: tuple[Kernel, ...], share: float = 1.0
+    ) -> None:
+        self._share = share  # of the kernels that runs in one op
         self._device, self._software, self._kernels = device, software, kernels
         self._first, self._table = 0, np.empty(0)
 
@@ -42,7 +45,7 @@ class KernelTable:
         total = np.zeros(len(amounts))
         for kernel in self._kernels:
             total += kernel_time(kernel.at(amounts.astype(np.float64)), self._device, self._software)
-        return total * (amounts > 0)
+        return total * (amounts > 0) * self._share
 
     def _look_up(self, whole: Ints, counts: Counts) -> Floats:
         least, most = counts.least, counts.most

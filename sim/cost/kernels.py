@@ -48,9 +48,9 @@ class KernelCosts:
         self._tables = cache(partial(KernelTable, self._device, self._software))
         self.of, self.of_ops = cache(self._of_segment), cache(self._of_ops)
 
-    def table(self, *kernels: Kernel) -> KernelTable:
+    def table(self, *kernels: Kernel, share: float = 1.0) -> KernelTable:
         """The table of kernels that follow one quantity. A recomputed forward shares the forward's."""
-        return self._tables(tuple(replace(kernel, phase="forward") for kernel in kernels))
+        return self._tables(tuple(replace(kernel, phase="forward") for kernel in kernels), share)
 
     def _of_ops(self, ops: ActionOps) -> Floats:
         """[fixed or recompute, op]."""
@@ -65,13 +65,13 @@ class KernelCosts:
 
     def _of_segment(self, segment: Segment) -> SegmentCost:
         by_kernel, recompute, usual, launching, host_lead = [], 0.0, 0.0, 0.0, 0.0
-        variable: dict[tuple[Quantity, bool], list[Kernel]] = {}
+        variable: dict[tuple[Quantity, bool, float], list[Kernel]] = {}
         for kernel, share in segment.kernels:
             launching += self._kernel_launch(kernel) * share
             host_lead = max(host_lead, launching - usual)
             seconds, again = fixed_time(kernel, self._device, self._software), kernel.phase == "recompute"
             if quantity := kernel.quantity:
-                variable.setdefault((quantity, again), []).append(kernel)
+                variable.setdefault((quantity, again, share), []).append(kernel)
                 usual += (
                     quantity.slots * self._kernel_time(kernel.at(quantity.usual / quantity.slots)) * share
                 )
@@ -83,7 +83,10 @@ class KernelCosts:
         if segment.launches:
             launching += self._collective_launch(segment.launches)
             host_lead = max(host_lead, launching - usual)
-        tables = [VariableCost(key[0], self.table(*kernels), key[1]) for key, kernels in variable.items()]
+        tables = [
+            VariableCost(quantity, self.table(*kernels, share=share), again)
+            for (quantity, again, share), kernels in variable.items()
+        ]
         return SegmentCost(by_kernel, sum(by_kernel), recompute, tables, usual, launching, host_lead)
 
     def _kernel_time(self, kernel: Kernel) -> float:

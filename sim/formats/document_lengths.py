@@ -1,6 +1,7 @@
 """A file with the length of a document, in tokens, on each line."""
 
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,18 @@ from sim.spec.arrays import Ints
 from sim.spec.errors import ScenarioError
 from sim.spec.units import parse_count
 
-_STARTS_AS_NUMBER = re.compile(r"""^[ \t"'\[]*[-+.]?\d\S*?(?:[,;\t]|\s*$)""", re.M)
+_WORD = re.compile(r"[^\W\d]{2}")
 
 
 def read_lengths(path: Path) -> Ints:
     """The lengths. A title or header above them, empty lines and `#` comments are passed over."""
-    text = read_text(path, LOG_BYTES)
-    if not (first := _STARTS_AS_NUMBER.search(text)):
+    lines = read_text(path, LOG_BYTES).split("\n")
+    title = list(takewhile(_is_title, lines))
+    if not (lines := lines[(skipped := len(title)) :]):
         raise ScenarioError(f"{path}: no document lengths; write one count of tokens on each line")
-    lines, skipped = text[first.start() :].split("\n"), text.count("\n", 0, first.start())
+    header = next((line for line in reversed(title) if line.strip()), "")
+    if all("," in line.partition("#")[0].strip(" ,") for line in (header, lines[0])):
+        raise ScenarioError(f"{path}, line {skipped + 1}: several columns; keep only the lengths")
     values = {}
     for line in dict.fromkeys(lines):  # lengths repeat, so each is read once
         try:
@@ -33,6 +37,11 @@ def read_lengths(path: Path) -> Ints:
     if not lengths.any():
         raise ScenarioError(f"{path}: all documents are empty")
     return lengths[lengths > 0]
+
+
+def _is_title(line: str) -> bool:
+    text = line.partition("#")[0]
+    return bool(_WORD.search(text)) or not re.search(r"\d", text)
 
 
 def _length(line: str) -> int:

@@ -52,6 +52,8 @@ def sustained_rate(operands: NumberFormat, device: Device) -> float:
     """The FLOP/s that the matrix units keep up in this format."""
     quantized = operands.quantized_from and device.flops.of(operands.peak)
     share = device.curves.sustained_peak_fp8 if quantized else device.curves.sustained_peak
+    if operands.peak == "fp4":
+        share = device.curves.sustained_peak_fp4 or share
     return device.peak(operands.peak) * share * operands.gemm_rate
 
 

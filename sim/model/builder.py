@@ -37,6 +37,13 @@ class Builder:
         """A builder whose operators are also redone if `training.recompute` names this module."""
         return replace(self, modules=(*self.modules, module))
 
+    def in_precision(self, precision: str) -> Self:
+        """A builder for a layer whose GEMMs all have this precision, if it is not the scenario's."""
+        if precision == self.scenario.training.precision:
+            return self
+        training = self.scenario.training.model_copy(update={"precision": precision, "precision_of": {}})
+        return replace(self, scenario=self.scenario.model_copy(update={"training": training}))
+
     @property
     def element(self) -> float:
         """Bytes in an element of an activation."""

@@ -61,7 +61,7 @@ def head(ops: Builder, own_weight: bool) -> list[Operator]:
         ops.tokens,
         shape,
         split="column",
-        high_precision=not scenario.training.fp8_output_layer,
+        high_precision=True,
     )
     weight = replace(output.parameters[0], by_token=True)
     loss = ops.elementwise("loss", "loss", logits, (3, 2), flops=LOSS_FLOPS, launches=(4, 2))

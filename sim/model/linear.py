@@ -9,7 +9,7 @@ from sim.hardware.kernel import Kernel, Phase
 from sim.model.builder import Builder
 from sim.model.operator import Call, Operator
 from sim.model.parameters import Parameter
-from sim.spec.number_formats import NumberFormat
+from sim.spec.number_formats import FORMATS, NumberFormat
 
 _Passes = tuple[tuple[Call, ...], tuple[Call, ...]]  # forward and backward
 _Gemms = tuple[Kernel, Kernel, tuple[Kernel, ...]]  # forward, dgrad, and wgrad with its accumulation
@@ -38,6 +38,12 @@ def linear(
     moe = scenario.model.moe if ops.quantity else None
     shards = 1 if not split else scenario.layout.etp if moe else scenario.layout.tp
     number = training.activation_format if high_precision else training.gemm_format
+    for part, precision in training.precision_of.items():
+        number = (
+            FORMATS[precision]
+            if family in ("projection", "head") and name.startswith(part.replace("_", "."))
+            else number
+        )
     experts = scenario.local_experts if moe else 0
     parameters = [Parameter(shape, number, shards, experts)]
     if bias:

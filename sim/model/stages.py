@@ -38,14 +38,13 @@ class Blocks:
 
     def __init__(self, scenario: Scenario) -> None:
         self._model, self._ops = model, ops = scenario.model, Builder(scenario)
-        training = scenario.training
-        wide = training.model_copy(update={"precision": training.activation_dtype})
-        builders = ops, Builder(scenario.model_copy(update={"training": wide}))
-        block_of = cache(lambda spec, in_bf16, offloads: layer_block(builders[in_bf16], spec, offloads))
-        offloading = training.offload.layers or inf
+        offloading = scenario.training.offload.layers or inf
+        block_of = cache(
+            lambda spec, precision, offloads: layer_block(ops.in_precision(precision), spec, offloads)
+        )
         self._layers = [
             StageBlock(
-                block_of(model.layer_spec(index), scenario.in_bf16(index), index < offloading),
+                block_of(model.layer_spec(index), scenario.layer_precision(index), index < offloading),
                 f"layer {index}",
                 index,
             )

@@ -15,6 +15,7 @@ class Curves(Section):
 
     sustained_peak: Share = Field(default=0.78, description="The share of the matrix peak that power allows")
     sustained_peak_fp8: Share = Field(default=0.7, description="The same in fp8")
+    sustained_peak_fp4: Share | None = Field(default=None, description="The same in fp4; default: fp8's")
     sustained_bandwidth: Share = Field(
         default=0.88, description="The share of the bandwidth that a streaming kernel reaches"
     )

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from sim.spec import limits
 from sim.spec.curves import Curves
+from sim.spec.number_formats import FORMATS
 from sim.spec.section import AnyCase, Section
 from sim.spec.units import Bandwidth, Count, Factor, FlopRate, Power, Share, Size, SizeOrZero, Time
 
@@ -73,6 +74,7 @@ class Peaks(Section):
 
     def of(self, dtype: str) -> float | None:
         """The FLOP/s in this format, or None if the device lacks it. fp16 defaults to bf16's."""
+        dtype = FORMATS[dtype].peak if dtype in FORMATS else dtype
         if dtype == "mxfp8":  # block scales came with 4-bit formats
             return self.mxfp8 or (self.fp4 and self.fp8)
         return (self.fp16 or self.bf16) if dtype == "fp16" else getattr(self, dtype)

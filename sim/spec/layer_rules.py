@@ -1,6 +1,7 @@
 """The rules of a model's layers, and of their split over TP and CP."""
 
 from sim.spec.mixers import INDEXED_RATIO, SECTIONS
+from sim.spec.number_formats import FORMATS
 from sim.spec.scenario import Scenario
 from sim.spec.violations import Violations, split
 
@@ -56,10 +57,19 @@ def linear_heads(scenario: Scenario) -> Violations:
 def recipes(scenario: Scenario) -> Violations:
     """The device has the formats and the host link that the training asks for."""
     training, device = scenario.training, scenario.cluster.device
-    if device.flops.of(peak := training.gemm_format.peak) is None:
-        other = "fp8" if device.flops.fp8 and training.gemm_format.quantized_from else "bf16"
-        way_out = f"set cluster.device.flops.{peak} or train in {other}"
-        yield "training.precision", f"{device.name} has no {peak} peak; {way_out}"
+    for key, precision in {
+        "precision": training.precision,
+        **{f"precision_of.{part}": each for part, each in training.precision_of.items()},
+    }.items():
+        if device.flops.of(peak := FORMATS[precision].peak) is None:
+            other = "fp8" if device.flops.fp8 and FORMATS[precision].quantized_from else "bf16"
+            way_out = f"set cluster.device.flops.{peak} or train in {other}"
+            yield f"training.{key}", f"{device.name} has no {peak} peak; {way_out}"
+    if (training.precision_of or training.fp8_attention) and training.activation_dtype != "bf16":
+        yield (
+            "training.precision",
+            "precision_of and fp8_attention need bf16, or a precision quantized from it",
+        )
     if training.fp8_attention and device.flops.fp8 is None:
         yield (
             "training.fp8_attention",

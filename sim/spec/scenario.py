@@ -126,10 +126,15 @@ class Scenario(Section):
         """Whether shared experts run during their own layer's dispatch and combine."""
         return self.overlaps("shared_expert") and not self.overlaps("ep")
 
-    def in_bf16(self, layer: int) -> bool:
-        """Whether `training.bf16_layers` exempts this layer from quantization. MTP layers follow the last."""
-        first, last = self.training.bf16_layers
-        return not first <= min(layer, self.model.layers - 1) < self.model.layers - last
+    def layer_precision(self, layer: int) -> str:
+        """The precision of a layer's GEMMs. An MTP layer has the last one's, unless it is given its own."""
+        training, layers, (first, last) = self.training, self.model.layers, self.training.bf16_layers
+        usual = (
+            training.precision
+            if first <= min(layer, layers - 1) < layers - last
+            else training.activation_dtype
+        )
+        return training.precision_of.get("mtp", usual) if layer >= layers else usual
 
     def overlaps(self, kind: str) -> bool:
         """Whether `software.overlap` lists this kind."""

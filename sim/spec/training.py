@@ -15,6 +15,8 @@ Tensor = Literal[
     "layer_input", "q_proj", "k_proj", "v_proj", "attention_output", "out_proj",
     "gate_proj", "up_proj", "mlp_output", "expert_fc1", "moe_act", "moe_output",
 ]  # fmt: skip
+Quantized = Literal["fp8", "fp8-blockwise", "mxfp8", "nvfp4"]
+Part = Literal["attention", "latent", "mamba_output", "mtp", "head"]
 _MODES = ("none", "selective", "full", "per-op")
 
 
@@ -32,14 +34,14 @@ class Training(Section):
     seq_len: Annotated[Count, Field(le=limits.SEQUENCE_TOKENS)]
     global_batch: Count = Field(description="In sequences")
     micro_batch: Annotated[Count, Field(le=2**20)] = 1
-    precision: Annotated[
-        Literal["fp32", "fp16", "bf16", "fp8", "fp8-blockwise", "mxfp8", "nvfp4"], AnyCase
-    ] = "bf16"
+    precision: Annotated[Literal["fp32", "fp16", "bf16", Quantized], AnyCase] = "bf16"
     bf16_layers: tuple[CountOrZero, CountOrZero] = Field(
         (0, 0), description="The first and last layers that are not quantized"
     )
     fp8_attention: bool = False
-    fp8_output_layer: bool = Field(False, description="The head's GEMMs take the precision too")
+    precision_of: dict[Part, Annotated[Literal["bf16", Quantized], AnyCase]] = Field(
+        {}, description="Parts whose GEMMs have another precision"
+    )
     grad_dtype: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] = "fp32"
     reduce_dtype: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] | None = Field(
         None, description="Of gradients on the wire; default: grad_dtype"

@@ -37,6 +37,7 @@ provenance:
 curves:
   sustained_peak: 0.784
   sustained_peak_fp8: 0.752
+  sustained_peak_fp4: 0.47  # from TransformerEngine's NVFP4 GEMMs on a B300: 3.55 times bf16's
   sustained_bandwidth: 0.842
   knee: 2.58
   kernel_time: 2.3 us

@@ -71,8 +71,11 @@ class ScreenCosts:
         last = model.mtp_layers if model.is_moe(model.layers) else 0
         self.moe_layers = np.array([0, *map(model.is_moe, range(model.layers)), last], float)  # in each item
         self.expert_weights = np.append(self.moe_layers[:-1], min(last, 1) if model.mtp_shared else last)
-        # A layer that is left in bf16 may be the quicker or the smaller, so its experts count as nothing.
-        self.moe_layers[1:] *= [not space.base.in_bf16(layer) for layer in range(model.layers + 1)]
+        # A layer in another precision may be the quicker or the smaller, so its experts count as nothing.
+        self.moe_layers[1:] *= [
+            space.base.layer_precision(layer) == space.base.training.precision
+            for layer in range(model.layers + 1)
+        ]
         self._kept = _least_kept(routing)
         self.dense, self.experts = cache(self._dense), cache(self._experts)
         self.for_each_token, self._drawn = cache(self._for_each_token), cache(self._draw)
