@@ -38,7 +38,7 @@ def test_each_loss_peaks_at_its_own_bytes_a_logit(loss, bytes_a_logit):
 
 
 @pytest.mark.parametrize(
-    ("profile", "loss"), [("megatron-core", "native"), ("pytorch", "eager"), ("pytorch-compiled", "compiled")]
+    ("profile", "loss"), [("megatron-core", "native"), ("megatron-2022", "unfused"), ("pytorch", "compiled")]
 )
 def test_a_profile_has_its_frameworks_loss(profile, loss):
     assert sim.load("mixtral-8x7b", {"software": profile}).software.loss_kind == loss

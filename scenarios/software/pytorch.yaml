@@ -1,4 +1,4 @@
-# Eager PyTorch, with FSDP or a plain pipeline.
+# Eager PyTorch, with FSDP or a plain pipeline, and the fused norm, rotary step and loss that trainers add to it.
 name: pytorch
 framework: pytorch
 exact: false
@@ -6,7 +6,7 @@ attention: flash
 overlap: [dp_grad, dp_param]
 cuda_graphs: none
 all_reduce: auto
-fused: [norm, rope, optimizer]
+fused: [norm, rope, loss, optimizer]
 portable_attention: true
 clip_gradients: true
 async_tp_gradient: false
