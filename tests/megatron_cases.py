@@ -49,7 +49,7 @@ BREAKS = {
     "cp_ring_window": {"layout.cp": 2, "model.window": {"size": 32}},
     "cp_kv_heads": {"layout": {"tp": 4, "cp": 4, "cp_mode": "alltoall"}},
     "schedule": {"layout": {"pp": 2, "schedule": "dualpipe"}},
-    "chunks_without_pipeline": {"layout": {"pp": 2, "vpp": 2}},
+    "interleaving_two_ranks": {"layout": {"pp": 2, "vpp": 2}},
     "order": {"layout.order": "dp-tp"},
     "no_reshard": {"layout": {"zero": 3, "pp": 2}},
     "prefetch_layers": {"layout": {"zero": 3, "prefetch_layers": 2}},

@@ -140,6 +140,19 @@ def test_each_spelling_of_the_rotary_settings(read, config, rope):
     assert (found.theta, found.percent, found.scaling) == rope
 
 
+def test_a_null_takes_the_familys_default(read):
+    assert read(model_type="deepseek_v3", scoring_func=None).moe.score_function == "sigmoid"
+
+
+@pytest.mark.parametrize(
+    ("rope", "message"),
+    [({"scaling": "yarn"}, "needs a factor"), ({"beta_fast": 1}, "belongs to scaling: yarn")],
+)
+def test_rotary_keys_must_suit_their_scaling(rope, message):
+    with pytest.raises(sim.ScenarioError, match=message):
+        sim.load({"model": "llama-3-8b"} | JOB, {"model.rope": rope})
+
+
 def test_only_some_families_normalise_the_chosen_weights(read):
     assert read(model_type="mixtral").moe.normalize_top_k
     assert not read(model_type="qwen3_moe").moe.normalize_top_k

@@ -71,8 +71,8 @@ class _Numerics(BaseModel):
 
 def with_numerics(model: Document, family: str, written: Document) -> Document:
     """The `model` section with these settings added. `written` is the config, by the keys' usual names."""
-    keys = _DEFAULTS.get(family, {}) | written
-    config = validate(_Numerics, {key: value for key, value in keys.items() if value is not None})
+    stated = {key: value for key, value in written.items() if value is not None}
+    config = validate(_Numerics, _DEFAULTS.get(family, {}) | stated)
     rope, other_scaling = _rope(config)
     more: Document = {
         "norm_epsilon": config.rms_norm_eps,

@@ -64,7 +64,7 @@ class Rope(Section):
     """The frequencies of rotary embeddings. They cost nothing; an export needs them."""
 
     theta: Annotated[float, Field(ge=1)] = Field(10000.0, description="The base of the frequencies")
-    percent: Annotated[float, Field(gt=0, le=1)] = Field(1.0, description="The share of a head that turns")
+    percent: Annotated[float, Field(ge=0, le=1)] = Field(1.0, description="The share of a head that turns")
     scaling: Annotated[Literal["none", "linear", "llama3", "yarn"], AnyCase] = "none"
     factor: Positive | None = None
     original_positions: Count | None = Field(None, description="The context before it was extended")
@@ -83,7 +83,9 @@ class Rope(Section):
         for scaling, keys in SCALING_KEYS.items():
             for key in keys:
                 if getattr(self, key) is not None and key not in SCALING_KEYS[self.scaling]:
-                    raise ValueError(f"'{key}' belongs to scaling: {scaling}, but it is {self.scaling}")
+                    raise ValueError(
+                        f"'{key}' belongs to scaling: {scaling}, not {self.scaling}; set it to null"
+                    )
         return self
 
 

@@ -202,8 +202,8 @@ def _fused(flags: Flags) -> list[str]:
 
 
 def _loss(flags: Flags) -> str | None:
-    implementation = flags.choice("cross-entropy-fusion-impl", {"native": None, "te": "te"}, "native")
-    return implementation if flags.on("cross-entropy-loss-fusion") else None
+    fused = flags.on("cross-entropy-loss-fusion")
+    return "te" if fused and flags.text("cross-entropy-fusion-impl") == "te" else None
 
 
 def graph_scopes(flags: Flags) -> set[str]:
@@ -212,17 +212,19 @@ def graph_scopes(flags: Flags) -> set[str]:
 
 
 def _cuda_graphs(flags: Flags) -> str:
-    implementation, scopes = flags.text("cuda-graph-impl", "none"), graph_scopes(flags)
+    implementation = flags.text("cuda-graph-impl", "none")
     if not flags.on("enable-cuda-graph", "external-cuda-graph") and implementation == "none":
         return "none"
-    return "full" if "full_iteration" in {implementation, *scopes} else "partial"
+    return "full" if "full_iteration" in {implementation, *graph_scopes(flags)} else "partial"
 
 
 def _cuda_graph_modules(flags: Flags) -> list[str] | None:
+    if _cuda_graphs(flags) != "partial":
+        return None
     modules, router = graph_scopes(flags) & set(get_args(GraphModule)), {"moe_router", "moe_preprocess"}
     if modules & router and (flags.on("enable-cuda-graph") or flags.text("cuda-graph-impl") == "local"):
         modules |= router  # Megatron's own graphs take both or neither
-    return sorted(modules) if modules and _cuda_graphs(flags) == "partial" else None
+    return sorted(modules) or None
 
 
 def _dispatcher(flags: Flags) -> str:

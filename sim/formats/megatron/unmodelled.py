@@ -31,10 +31,12 @@ _SWITCHES = """
     overlap-param-gather-with-optimizer-step reset-attention-mask use-nccl-ub use-sharp sft
     hierarchical-context-parallel-sizes moe-paged-stash rampup-batch-size step-batch-size-schedule
     moe-expert-rank-capacity-factor ddp-param-name-patterns-for-fp32-local-accumulation
+    fp16-lm-cross-entropy
 """
 _NEUTRAL: dict[str, tuple[str, ...]] = dict.fromkeys(_SWITCHES.split(), ()) | {
     "cp-comm-type": tuple(CP_MODES),
     "cpu-offloading-num-layers": ("0",),
+    "cross-entropy-fusion-impl": ("native", "te"),
     "empty-unused-memory-level": ("0",),
     "fp8-recipe": ("delayed", "tensorwise"),
     "megatron-fsdp-main-params-dtype": ("fp32",),
