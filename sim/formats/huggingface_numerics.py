@@ -110,8 +110,8 @@ def with_numerics(model: Document, family: str, written: Document, unread: list[
 
     `written` is the config, by the keys' usual names. `unread` are its other keys that cost nothing.
     """
-    keys = _DEFAULTS.get(family, {}) | written
-    config = validate(_Numerics, {key: value for key, value in keys.items() if value is not None})
+    keys = _DEFAULTS.get(family, {}) | {key: value for key, value in written.items() if value is not None}
+    config = validate(_Numerics, keys)
     if turned := config.rotary_dim or (model.get("compressed") and keys.get("qk_rope_head_dim")):
         config.partial_rotary_factor = min(1, turned / model.get("head_dim", turned))
     rope, other_scaling = _rope(config)
