@@ -60,6 +60,9 @@ def test_parameters_match_the_checkpoint(read, config, total):
         ("deepseek-v3", 671.0), ("kimi-k2", 1026.4), ("qwen3-235b", 235.1), ("qwen3-30b", 30.5),
         ("mixtral-8x7b", 46.7), ("mixtral-8x22b", 140.6), ("llama-3-8b", 8.0), ("llama-3-70b", 70.6),
         ("llama-3.1-405b", 405.9), ("gpt3-175b", 174.6), ("olmoe-1b-7b", 6.9), ("glm-4.5", 352.8),
+        ("qwen3-next-80b", 79.7), ("qwen3.5-397b", 396.3), ("kimi-linear-48b", 49.1), ("kimi-k3", 2779.5),
+        ("nemotron-3-nano", 31.6), ("nemotron-3-super", 120.7), ("deepseek-v3.2", 671.9), ("glm-5.2", 743.4),
+        ("deepseek-v4-flash", 284.3), ("minimax-m3", 426.2), ("gemma-4-26b", 25.2), ("gpt-oss-120b", 116.8),
     ],
 )  # fmt: skip
 def test_presets_have_their_published_size(name, billions):
@@ -160,11 +163,11 @@ def test_greedy_routing_has_no_group_limit(read):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"model_type": "jamba", "mamba_d_state": 16}, "'jamba' has Mamba layers"),
-        ({"model_type": "qwen3_next", "linear_num_key_heads": 16}, "'qwen3_next' has linear-attention"),
-        ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 32}, "'linear_attention' layers"),
-        ({"model_type": "deepseek_v3", "index_topk": 2048}, "sparse attention"),
-        ({"model_type": "bert"}, "'bert' is not modelled"),
+        ({"model_type": "jamba", "mamba_d_state": 16}, "num_hidden_layers, hidden_size, .*: missing"),
+        ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 32}, "missing, .* linear-attention"),
+        ({"model_type": "qwen3", "layer_types": ["hyena"] * 32}, "'hyena' layers"),
+        ({"model_type": "qwen3", "layer_types": ["full_attention"]}, "1 entries for 32 layers"),
+        ({"model_type": "deepseek_v3", "index_topk": 2048}, "index_n_heads, index_head_dim: missing"),
         ({"model_type": "llama", "num_hidden_layers": 10**9}, "num_hidden_layers: .* past the limit"),
         ({"model_type": "llama", "hidden_size": "wide"}, "hidden_size: 'wide'"),
     ],

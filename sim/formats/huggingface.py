@@ -71,15 +71,20 @@ def _model(written: Document) -> Document:
     unread = [] if family.sizes else unread_features(keys, Config.model_fields.keys() | NUMERIC_KEYS)
     config = _config(keys)
     model = mixer_keys(config, family)
-    refuse_missing([key for key in (*family.needs, "vocab_size") if keys.get(key) is None], f"'{name}'")
+    refuse_missing(
+        [key for key in (*family.needs, "vocab_size") if keys.get(key) is None], name or "any model"
+    )
     model |= ffn_keys(config, family) | _trunk(config, family) | family.traits
-    if family is UNKNOWN:
-        model |= _implied_traits(written, keys)
-    return with_numerics(model, name, keys, unread if family is UNKNOWN else [])
+    if family is not UNKNOWN:
+        return with_numerics(model, name, keys, [])
+    features = [*(f"its {key}" for key in unread), "whatever its class does that no key states"]
+    return with_numerics(model | _implied_traits(written, keys), name, keys, features)
 
 
 def _config(keys: Document) -> Config:
     given = {key: value for key, value in keys.items() if value is not None}
+    if isinstance(types := given.get("layer_types"), list) and types:  # Nemotron may give only the list
+        given.setdefault("num_hidden_layers", len(types))
     required = [key for key, field in Config.model_fields.items() if field.is_required()]
     refuse_missing([key for key in required if key not in given], "any transformer")
     config = validate(Config, given)

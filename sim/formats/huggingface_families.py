@@ -175,6 +175,9 @@ FAMILIES = {
         reads=("experts",),
         needs=(*_HEADS, "num_experts", "intermediate_size_mlp", "shared_expert_intermediate_size"),
     ),
+    "bitnet": replace(UNKNOWN, traits={"gated": True}),
+    "beam": replace(UNKNOWN, traits={"attention_gate": True}),
+    "minicpm5_moe": replace(UNKNOWN, traits={"attention_gate": True}),
     "gemma4": Family(
         defaults={"tie_word_embeddings": True, "sliding_window_pattern": 6, "enable_moe_block": False},
         traits={"norms_per_layer": 4, "qk_norm": True},

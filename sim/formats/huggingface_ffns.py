@@ -46,6 +46,8 @@ def _has_experts(config: Config, layer: int) -> bool:
         return layer in config.moe_layers
     if layer < config.first_k_dense_replace or layer in config.mlp_only_layers:
         return False
+    if 0 <= config.moe_layer_end_index < layer:
+        return False
     # DeepSeek counts layers from 0; Qwen and Llama 4 count from 1.
     step = config.decoder_sparse_step * config.interleave_moe_layer_step
     return layer % config.moe_layer_freq == 0 and step > 0 and (layer + 1) % step == 0

@@ -53,6 +53,7 @@ class Config(BaseModel):
     moe_layer_freq: Count = 1
     decoder_sparse_step: CountOrZero = 1
     interleave_moe_layer_step: CountOrZero = 1
+    moe_layer_end_index: int = -1
     mlp_only_layers: frozenset[int] = frozenset()
     moe_layers: frozenset[int] | None = None
     mlp_layer_types: tuple[str, ...] = ()

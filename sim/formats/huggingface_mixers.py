@@ -51,7 +51,7 @@ def mixer_keys(config: Config, family: Family) -> Document:
     for mixer, (section, feature, sizes) in _LINEAR.items():
         if mixer in mixers:
             keys[section] = config.sizes(feature, **sizes)
-        elif getattr(config, next(iter(sizes.values()))) and not config.layer_types:
+        elif _has_sizes(config, mixer) and not config.layer_types:
             refuse_missing(["layer_types"], f"placing its {feature}")
     if "kda" in mixers and config.use_full_rank_gate:
         keys["kda"]["full_rank_gate"] = True
@@ -74,8 +74,12 @@ def _mixer(config: Config, layer: int) -> str:
     else:
         mixer = "sparse" if config.index_topk or config.index_topk_blocks else "attention"
     if mixer == "linear":
-        return "mamba" if config.mamba_num_heads else "kda" if config.linear_num_heads else "delta-net"
+        return next((each for each in _LINEAR if _has_sizes(config, each)), "delta-net")
     return "sparse-shared" if mixer == "sparse" and _shares_indexer(config, layer) else mixer
+
+
+def _has_sizes(config: Config, mixer: str) -> bool:
+    return any(getattr(config, key) for ours, key in _LINEAR[mixer][2].items() if ours != "conv")
 
 
 def _shares_indexer(config: Config, layer: int) -> bool:

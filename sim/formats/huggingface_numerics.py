@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from sim.spec.model import SCALING_KEYS
 from sim.spec.resolve import Document, merge
+from sim.spec.units import CountOrZero
 from sim.spec.validation import validate
 
 _NORMALIZED = {"norm_topk_prob": True}
@@ -98,21 +99,22 @@ class _Numerics(BaseModel):
     router_aux_loss_coef: float = 0
     seq_aux: bool = False
     use_routing_bias: bool = False
-    rotary_dim: int = 0
+    rotary_dim: CountOrZero = 0
+    qk_rope_head_dim: CountOrZero = 0
     latent_moe_use_norm: bool = False
 
 
 NUMERIC_KEYS = frozenset(_Numerics.model_fields)
 
 
-def with_numerics(model: Document, family: str, written: Document, unread: list[str]) -> Document:
+def with_numerics(model: Document, family: str, written: Document, features: list[str]) -> Document:
     """The `model` section with these settings added.
 
-    `written` is the config, by the keys' usual names. `unread` are its other keys that cost nothing.
+    `written` is the config, by the keys' usual names. `features` join `other_features`.
     """
     keys = _DEFAULTS.get(family, {}) | written
     config = validate(_Numerics, {key: value for key, value in keys.items() if value is not None})
-    if turned := config.rotary_dim or (model.get("compressed") and keys.get("qk_rope_head_dim")):
+    if turned := config.rotary_dim or (model.get("compressed") and config.qk_rope_head_dim):
         config.partial_rotary_factor = min(1, turned / model.get("head_dim", turned))
     rope, other_scaling = _rope(config)
     more: Document = {
@@ -121,7 +123,7 @@ def with_numerics(model: Document, family: str, written: Document, unread: list[
         "other_features": [
             *_OTHER_FEATURES.get(family, ()),
             *other_scaling,
-            *(f"its {key}" for key in unread),
+            *features,
         ],
     }
     if config.hidden_act and not config.hidden_act.startswith(("silu", "swish", "swiglu", "gelu")):

@@ -10,7 +10,8 @@ from sim.spec.resolve import Document
 _UNMODELLED = {
     r"zero_expert_num": "zero-computation experts",
     r"(?!.*no_repeat).*(ngram|engram)": "n-gram tables",
-    r"mamba_dt_rank|time_step_rank": "Mamba-1 layers",
+    r"mamba_dt_rank": "Mamba-1 layers",
+    r"time_step_rank": "Mamba layers and no attention",
     r"is_encoder_decoder|(num_)?encoder_layers|num_decoder_layers": "an encoder and a decoder",
     r"add_cross_attention|cross_attention_layers": "cross-attention",
     r"use_bidirectional_attention|prefix_lm": "bidirectional attention",
@@ -26,18 +27,21 @@ _UNMODELLED = {
     r"num_codebooks": "several token streams",
 }
 _ENCODER = r"type_vocab_size|attention_probs_dropout_prob"
+_UNMODELLED_TYPES = {"jetmoe": "experts in its attention"}  # no key of theirs shows it
+_SIZE = r"(^|_)(size|dims?|rank|width)($|_)"
 # An unread key with one of these words is taken to shape the model, unless a pattern below explains it.
 _SHAPING = {
     r"expert|moe|router|topk": "its experts",
     r"mamba|ssm|recurr|loop|conv|state|linear|kda|delta": "a recurrence",
     r"att(n|ention)|head|window|kv|query|index|sparse|compress": "its attention",
     r"layer|block|mlp|ffn|gat(e|ing)|mtp|hc_|hybrid|shared?_|dense": "its layers",
-    r"(^|_)(size|dims?|rank|width)($|_)": "a size",
+    _SIZE: "a size",
 }
 # Settings of the library, of generation and of initialisation, and sizes that follow from others.
 _NO_PART = re.compile(
-    r"^_|^output_|token|dtype|init|cache|kernels|implementation|flash|fp32|loss|_eps|label|^summary_|"
-    r"no_repeat|^time_step_|^mamba_dt_|chunk_size$|^chunk_size_feed|^(mamba_)?expand$|^ep_size$|overlap$|"
+    r"^_|^output_(att|hidden_states|router)|token_i[dn]|dtype|init|use_cache|kernels|implementation|flash|"
+    r"fp32|loss|_eps|label|^summary_|no_repeat|^time_step_|^mamba_dt_|^chunk_size_feed|overlap$|"
+    r"^(mamba_)?(expand|chunk_size)$|^ep_size$|"
     r"^(qk_head_dim|full_attn_layers|use_grouped_topk|number_of_conv_states|vocab_size_per_layer_input)$|"
     r"^(unpadded_vocab_size|index_share_for_mtp_iteration|shared_moe_mode|use_bidirectional_attention)$|"
     r"vision|image|audio|video|^mm_"
@@ -63,6 +67,8 @@ def refuse_features(written: Document) -> None:
         found["bidirectional attention"] = "is_causal" if "is_causal" in written else "architectures"
     elif not written.get("is_decoder") and (marks := [key for key in keys if re.match(_ENCODER, key)]):
         found["an encoder's bidirectional attention"] = marks[0]
+    if feature := _UNMODELLED_TYPES.get(str(written.get("model_type"))):
+        found[feature] = "model_type"
     if found:
         raise refuse(" and ".join(found), ", ".join(found.values()))
 
@@ -70,11 +76,12 @@ def refuse_features(written: Document) -> None:
 def unread_features(keys: Document, read: Collection[str]) -> list[str]:
     """The unread keys that cost nothing. One that may shape the model is refused."""
     unread = [key for key, value in keys.items() if value and key not in read and not _NO_PART.search(key)]
+    free = [key for key in unread if _NO_COST.search(key) and not re.search(_SIZE, key)]
     for key in unread:
         subject = next((text for words, text in _SHAPING.items() if re.search(words, key)), None)
-        if subject and not _NO_COST.search(key) and (key, keys[key]) != ("mtp_transformer_layers", 1):
+        if subject and key not in free and (key, keys[key]) != ("mtp_transformer_layers", 1):
             raise ScenarioError(
                 f"{key} says something of {subject} that stepsim does not model; "
                 "remove the key if it changes no matrix, or write the sizes under model:"
             )
-    return [key for key in unread if _NO_COST.search(key)]
+    return free

@@ -19,11 +19,12 @@ _OTHER_NAMES = {
     "attention_dropout": "attn_pdrop",
     "attn_output_gate": "attention_output_gate mla_use_output_gate",
     "num_experts": "num_local_experts n_routed_experts moe_num_experts",
-    "num_experts_per_tok": "num_experts_per_token experts_per_token top_k_experts moe_topk moe_top_k",
+    "num_experts_per_tok": "num_experts_per_token experts_per_token top_k_experts moe_topk moe_top_k moe_k",
     "n_shared_experts": "num_shared_experts moe_num_shared_experts",
     "shared_expert_intermediate_size": "moe_shared_expert_intermediate_size shared_intermediate_size",
     "moe_latent_size": "routed_expert_hidden_size",
-    "first_k_dense_replace": "num_dense_layers",
+    "first_k_dense_replace": "num_dense_layers moe_layer_start_index",
+    "interleave_moe_layer_step": "moe_layer_interval",
     "n_group": "num_expert_group",
     "num_nextn_predict_layers": "num_mtp_layers mtp_num_hidden_layers",
     "layer_types": "layers_block_type",
@@ -74,11 +75,13 @@ def usual_keys(written: Document) -> Document:
         codes = keys.get(key)
         if isinstance(codes, list) or (isinstance(codes, str) and not codes.isdigit()):
             del keys[key]
-            keys[listed] = keys.get(listed) or [words.get(str(code), code) for code in codes]
-    if isinstance(types := keys.get("layer_types"), list) and types:
-        keys.setdefault("num_hidden_layers", len(types))
+            keys[listed] = keys.get(listed) or [
+                words.get(str(code).removesuffix(".0"), code) for code in codes
+            ]
+    if isinstance(keys.get("hidden_act"), str):
+        keys["hidden_act"] = keys["hidden_act"].strip().lower()
     if overrides := keys.pop("per_layer_config", None):
-        keys |= _full_layer_sizes(overrides, types)
+        keys |= _full_layer_sizes(overrides, keys.get("layer_types"))
     return keys
 
 

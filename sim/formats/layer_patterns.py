@@ -25,6 +25,6 @@ def window_section(size: int, is_windowed: Sequence[bool]) -> Document | None:
 
 
 def shortest_cycle(choices: Sequence[str]) -> list[str]:
-    """The shortest list that gives these choices when it repeats."""
-    periods = (n for n in range(1, len(choices) + 1) if choices[n:] == choices[: len(choices) - n])
-    return list(choices[: next(periods)])
+    """The shortest list that gives these choices when it repeats at least twice; or else all of them."""
+    periods = (n for n in range(1, len(choices) // 2 + 1) if choices[n:] == choices[:-n])
+    return list(choices[: next(periods, None)])
