@@ -112,6 +112,8 @@ def test_graphs_keep_a_copy_of_each_layers_input_and_a_pool_of_temporaries():
     graphs = {"software.cuda_graphs": "partial"}
     assert saved_by_a_layer(toy(MEGATRON, graphs)) - saved_by_a_layer(toy(MEGATRON)) == 2 * SEQ * HIDDEN
     assert pools(graphs) == 2 * SEQ * (HIDDEN + 2 * 2048)  # the input and output of the widest GEMM
+    nothing = graphs | {"software.cuda_graph_modules": ["moe_router"]}
+    assert (saved_by_a_layer(toy(MEGATRON, nothing)), pools(nothing)) == (saved_by_a_layer(toy(MEGATRON)), 0)
 
 
 def test_a_graph_saves_the_launches_of_its_own_modules_alone():

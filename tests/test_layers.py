@@ -47,7 +47,9 @@ def milliseconds(model, name, phases=("forward",), device="h100", tokens=(1, 819
     }
     rows = sim.simulate(sim.load(job, AT_THE_CURVES)).details.ledger.rows()
     return 1e3 * sum(
-        row["device_time_s"] for row in rows if name in row["operator"] and row["phase"] in phases
+        row["device_time_s"]
+        for row in rows
+        if name in row["operator"] and "head" not in row["operator"] and row["phase"] in phases
     )
 
 
@@ -162,8 +164,8 @@ def test_hyper_connections_widen_sends_and_saved_inputs():
         simulated({"model.hyper_connections": n}, devices=2, pp=2, recompute="full") for n in (1, 4)
     )
     assert wide.network_bytes["pp"] == 2 * 4 * STREAM
-    assert wide.hbm_bytes["saved"] - plain.hbm_bytes["saved"] == 2 * 3 * STREAM
-    assert wide.params["total"] - plain.params["total"] == 4 * ((4 * H + 1) * 24 + 3)
+    assert wide.hbm_bytes["saved"] - plain.hbm_bytes["saved"] == (2 * 3 + 4) * STREAM  # and the head's
+    assert wide.params["total"] - plain.params["total"] == 4 * ((4 * H + 1) * 24 + 3) + (4 * H + 1) * 4 + 1
 
 
 def test_the_bank_of_attention_residuals_grows_along_the_pipeline():
@@ -201,7 +203,6 @@ def test_search_splits_unlike_layers_by_their_time():
         ({"model.mixers": ["kda"]}, "model.kda: the model has kda layers"),
         (made_of("mamba") | {"model.mixers": None}, "model.mamba: no layer uses it"),
         (made_of("sparse") | {"model.mixers": ["sparse-shared"]}, "needs a sparse one before it"),
-        ({"model.mixers": ["attention"] * 3}, "3 entries for 2 layers"),
         ({"model.mixers": ["none"], "model.ffns": ["mlp", "none"]}, "neither a mixer nor an FFN"),
         ({"model.ffns": ["moe"]}, "moe layers and model.moe go together"),
     ],
@@ -209,6 +210,14 @@ def test_search_splits_unlike_layers_by_their_time():
 def test_a_pattern_that_cannot_be_built_is_refused(changes, message):
     with pytest.raises(sim.ScenarioError, match=message):
         toy(changes)
+
+
+def test_a_model_that_is_cut_to_fewer_layers_keeps_the_start_of_its_pattern():
+    cut, written = (
+        simulated(made_of("kda", "attention", "kda", "kda")),
+        simulated(made_of("kda", "attention")),
+    )
+    assert cut.to_dict() == written.to_dict()
 
 
 def test_what_is_left_out_is_named():

@@ -116,7 +116,7 @@ def _hardware(scenario: Scenario) -> Iterator[str]:
 def _model(run: Run) -> Iterator[str]:
     scenario, training = run.scenario, run.scenario.training
     if left_out := scenario.model.left_out:
-        yield f"Only the language model is simulated; left out: {', '.join(left_out)}."
+        yield f"Left out of the model, with their parameters and time: {', '.join(left_out)}."
     if packs := scenario.inputs.packs:
         drawn = f", drawn from seed {scenario.seed} as a usual step" * packs.differ
         yield (

@@ -1,7 +1,7 @@
 """The memory that a device needs beside what PyTorch's allocator hands out, in bytes."""
 
 from sim.hardware.kernel import Amount
-from sim.model.cuda_graphs import captured_modules, captures_iteration
+from sim.model.cuda_graphs import captures_iteration, is_graphed
 from sim.model.dispatcher import deduplicates
 from sim.pipeline.pipeline import Pipeline
 from sim.spec.scenario import Scenario
@@ -36,11 +36,11 @@ def pool_bytes(pipeline: Pipeline) -> float:
     size = sum(ranks > 1 for ranks in groups) * scenario.software.costs.communicator_memory
     if scenario.software.framework == "generic":
         return size
-    if captured_modules(scenario) or captures_iteration(scenario):
+    if scenario.software.cuda_graphs != "none":
         # Eager kernels cannot reuse the temporaries that a layer has in the graphs' pool.
-        size += max(
-            each.block.working.usual for stage in pipeline.stages for each in stage if each.layer >= 0
-        )
+        layers = {each.block for stage in pipeline.stages for each in stage if each.layer >= 0}
+        captured = (each for each in layers if captures_iteration(scenario) or is_graphed(each.forward))
+        size += max((each.working.usual for each in captured), default=0.0)
     return size + _dispatcher_bytes(scenario)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sim.model.operator import Call, Collective, HostSync, Operator
+from sim.model.operator import Call, Collective, HostSync, Operator, kernels_of
 from sim.spec.scenario import Scenario
 
 
@@ -32,6 +32,11 @@ def in_graph(scenario: Scenario, module: str, operators: list[Operator]) -> list
         return tuple(map(_captured, calls))
 
     return [replace(each, forward=marked(each.forward), backward=marked(each.backward)) for each in operators]
+
+
+def is_graphed(calls: tuple[Call, ...]) -> bool:
+    """Whether a module's graph launches any of these calls."""
+    return any(kernel.graphed for kernel in kernels_of(calls))
 
 
 def _captured(call: Call) -> Call:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sim.model.builder import Builder
+from sim.model.hyper_connections import collapse_for_head
 from sim.model.linear import linear
 from sim.model.operator import Operator
 from sim.model.parameters import Parameter
@@ -69,6 +70,7 @@ def head(ops: Builder, own_weight: bool) -> list[Operator]:
     chunks = scenario.software.loss_chunks if scenario.software.loss_kind == "chunked" else 1
     saved, working = (logits * (narrow * ops.element + wide * FP32.bytes) / chunks for narrow, wide in held)
     return [
+        *collapse_for_head(ops),
         ops.operator("head.input", saved=scenario.local_tokens * model.hidden * ops.element),
         ops.norm("head.norm", scenario.local_tokens, model.hidden, ops.element),
         replace(output, parameters=(weight,) * own_weight, working=output.working / chunks),

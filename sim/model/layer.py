@@ -7,7 +7,7 @@ from sim.model.attention_residuals import mix_bank
 from sim.model.block import Block, assemble
 from sim.model.builder import Builder
 from sim.model.compressed_attention import compressed_attention
-from sim.model.cuda_graphs import captured_modules, in_graph
+from sim.model.cuda_graphs import in_graph, is_graphed
 from sim.model.delta_net import gated_delta_net
 from sim.model.hyper_connections import hyper_connection
 from sim.model.kda import kimi_delta_attention
@@ -36,8 +36,6 @@ def layer_block(ops: Builder, layer: LayerSpec, offloads: bool) -> Block:
     scenario, training = ops.scenario, ops.scenario.training
     residual = scenario.local_tokens * scenario.model.hidden * scenario.model.hyper_connections * ops.element
     inputs = [_checkpoint(ops, residual)]
-    if captured_modules(scenario):  # a graph reads a copy of its input, at a fixed address
-        inputs.append(ops.operator("graph.input", saved=residual))
     ops, first, second = ops.within("full"), [], []
     if mixer := MIXERS.get(layer.mixer):
         module = "mamba" if layer.mixer == "mamba" else "attn"
@@ -45,6 +43,8 @@ def layer_block(ops: Builder, layer: LayerSpec, offloads: bool) -> Block:
     if ffn := FFNS.get(layer.ffn):
         own_input = [ops.operator("ffn.input", saved=residual)] * bool(first)
         second = in_graph(scenario, layer.ffn, [*own_input, *_on_residual(ops, "ffn", layer, ffn)])
+    if any(is_graphed(each.forward) for each in first + second):  # a graph reads a copy, at a fixed address
+        inputs.append(ops.operator("graph.input", saved=residual))
     offloaded = training.offload.activations * offloads
     if training.recomputes_layers:
         return assemble([first + second, inputs], ["full"], ops.held, offloaded)

@@ -9,9 +9,6 @@ from sim.spec.violations import Violations, split
 def layer_patterns(scenario: Scenario) -> Violations:
     """Each kind of layer has its sizes, and no sizes lack a layer."""
     model = scenario.model
-    for key in ("mixers", "ffns"):
-        if (count := len(getattr(model, key))) > model.layers:
-            yield f"model.{key}", f"{count} entries for {model.layers} layers; a shorter list repeats"
     needed = {SECTIONS[mixer]: mixer for mixer in model.mixers if mixer in SECTIONS}
     if model.compressed and INDEXED_RATIO in model.compressed.ratios:
         needed["indexer"] = "compressed"

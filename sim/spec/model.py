@@ -212,7 +212,7 @@ class Model(Section):
     @property
     def has_dense_ffn(self) -> bool:
         """Whether any layer has a plain FFN."""
-        return "mlp" in self.ffns if self.ffns else len(self.moe_layers) < self.layers
+        return "mlp" in self.ffns[: self.layers] if self.ffns else len(self.moe_layers) < self.layers
 
     @property
     def expert_width(self) -> int:

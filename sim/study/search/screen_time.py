@@ -30,10 +30,13 @@ def time_bound(batch: Batch, rows: Ints, times: BusyTimes) -> Floats:
     exposed = closing + between
     if batch.items.drains:
         closing = np.maximum(closing, times.drain + closing[..., :1])
+    chain, share = times.fill + times.busy + closing, sm_share(batch.base, "all_gather")
+    if not batch.overlapped:  # collectives that outlast all the rank's waits slow its kernels
+        chain = chain + share * np.clip(hidden - (chain - times.work), 0, times.work)
     bound: Floats = np.maximum.reduce(np.broadcast_arrays(
-        times.fill + times.busy + closing,
+        chain,
         (times.work if batch.overlapped else times.busy) + exposed,
-        exposed + _together(times.work, hidden, sm_share(batch.base, "all_gather")),
+        exposed + _together(times.work, hidden, share),
     ))  # fmt: skip
     return bound * batch.base.cluster.least_slowdown
 
