@@ -19,6 +19,7 @@ from sim.study.search.layouts import find_layouts
 from sim.study.workers import Workers
 
 Cases = Iterable[tuple[str, Scenario]]
+Pairs = dict[str, tuple[object, object]]  # the scenario's value, and Megatron's
 
 ARCHITECTURES = {"a100-40gb": 8, "a100-80gb": 8, "b200": 10, "b300": 10, "gb200": 10, "gb300": 10}  # else 9
 TOP = 5
@@ -63,6 +64,76 @@ def shipped() -> Iterator[tuple[str, Scenario]]:
     yield from ((name, sim.load(JOB, {"model": name})) for name in presets.names("model"))
 
 
+def megatrons_mixers(config: Any) -> list[str]:
+    """Each layer's mixer, by Megatron's own functions."""
+    from megatron.core.models.gpt import experimental_attention_variant_module_specs as variants
+    from megatron.core.models.hybrid.hybrid_layer_allocation import parse_hybrid_pattern
+    from megatron.core.transformer.experimental_attention_variant.dsa import is_dsa_skip_topk_layer
+
+    built = config.model.transformer
+    if built.is_hybrid_model:
+        names = {"M": "mamba", "G": "delta-net", "*": "attention", "+": "attention", "D": "sparse"}
+        letters = parse_hybrid_pattern(config.model.hybrid_layer_pattern).main_pattern.replace("|", "")
+        kinds = [names.get(letter, "none") for letter in letters]
+    else:
+        usual = "sparse" if built.experimental_attention_variant == "dsa" else "attention"
+        kinds = ["delta-net" if linear else usual for linear in variants.get_linear_attention_pattern(built)]
+    sharing = built.dsa_indexer_skip_topk_offset, built.dsa_indexer_topk_freq
+    return [
+        kind + "-shared" * (kind == "sparse" and is_dsa_skip_topk_layer(number, *sharing))
+        for number, kind in enumerate(kinds, 1)
+    ]
+
+
+def layer_pairs(scenario: Scenario, config: Any) -> Pairs:
+    model, built = scenario.model, config.model.transformer
+    pairs: Pairs = {
+        "mixers": ([model.layer_spec(each).mixer for each in range(model.layers)], megatrons_mixers(config)),
+        "attention_gate": (model.attention_gate, built.attention_output_gate),
+        "mtp": (
+            (model.mtp_layers, model.mtp_shared),
+            (built.mtp_num_layers or 0, built.mtp_use_repeated_layer),
+        ),
+        "latent": (model.moe.latent if model.moe else None, built.moe_latent_size),
+    }
+    if net := model.delta_net:
+        pairs["key_heads"] = net.key_heads, built.linear_num_key_heads
+        pairs["value_dim"] = net.value_dim, built.linear_value_head_dim
+    if mamba := model.mamba:
+        pairs["mamba.heads"] = mamba.heads, built.mamba_num_heads
+        pairs["mamba.state"] = mamba.state, built.mamba_state_dim
+    if model.indexer:
+        pairs["indexer.top_k"] = model.indexer.top_k, built.dsa_indexer_topk
+    return pairs
+
+
+def recipe_pairs(scenario: Scenario, config: Any) -> Pairs:
+    from megatron.core.fp8_utils import is_first_last_bf16_layer
+
+    training, built, optimizer = scenario.training, config.model.transformer, config.optimizer
+    recipes = {"tensorwise": "fp8", "blockwise": "fp8-blockwise", "mxfp8": "mxfp8"}
+    usual = (
+        recipes[built.fp8_recipe]
+        if built.fp8
+        else built.fp4_recipe
+        if built.fp4
+        else training.activation_dtype
+    )
+    layers = range(scenario.model.layers)
+    return {
+        "precision": (
+            [scenario.layer_precision(layer) for layer in layers],
+            ["bf16" if is_first_last_bf16_layer(built, layer) else usual for layer in layers],
+        ),
+        "muon": (training.optimizer == "muon", optimizer.optimizer == "muon"),
+        "offload.layers": (training.offload.layers or 0, built.cpu_offloading_num_layers),
+        "offload.optimizer": (
+            training.offload.optimizer,
+            optimizer.optimizer_cpu_offload * optimizer.optimizer_offload_fraction,
+        ),
+    }
+
+
 def misread(scenario: Scenario, config: Any) -> list[str]:
     """The settings that reach Megatron's configs with another value than the scenario's."""
     model, layout, training, built = (
@@ -71,7 +142,7 @@ def misread(scenario: Scenario, config: Any) -> list[str]:
         scenario.training,
         config.model.transformer,
     )
-    pairs = {
+    pairs: Pairs = {
         "layers": (model.layers, built.num_layers),
         "hidden": (model.hidden, built.hidden_size),
         "vocab": (model.vocab, config.model.vocab_size),
@@ -102,6 +173,7 @@ def misread(scenario: Scenario, config: Any) -> list[str]:
         pairs["top_groups"] = moe.top_groups, built.moe_router_group_topk
         pairs["aux_loss_coeff"] = moe.aux_loss_coeff, built.moe_aux_loss_coeff
         pairs["forced balance"] = False, built.moe_router_force_load_balancing
+    pairs |= layer_pairs(scenario, config) | recipe_pairs(scenario, config)
     return [f"{key} is {theirs}, not {ours}" for key, (ours, theirs) in pairs.items() if ours != theirs]
 
 
@@ -111,7 +183,9 @@ def check(title: str, cases: Cases) -> bool:
     for name, scenario in cases:
         exported, rules, cluster = export_megatron(scenario), list(broken_rules(scenario)), scenario.cluster
         architecture = ARCHITECTURES.get(cluster.device.name, 9)
-        refusal, config = judge(exported.argv, exported.environment, cluster.devices, architecture)
+        refusal, config = judge(
+            exported.program, exported.argv, exported.environment, cluster.devices, architecture
+        )
         if expected := [rule.name for rule in rules if rule.outcome == "refused"]:
             kind, miss = "refused", "" if refusal else f"accepted despite {', '.join(expected)}"
         else:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 TRANSFORMER_ENGINE = "2.12.0"
+CONFIGS = {"pretrain_gpt.py": "gpt_config_from_args", "pretrain_hybrid.py": "hybrid_config_from_args"}
 # Megatron checks only that these kernels were imported.
 KERNELS = {
     "megatron.core.models.common.embeddings.rope_utils": ["fused_apply_rotary_pos_emb"],
@@ -53,15 +54,17 @@ def stand_ins(architecture: int) -> list[Any]:
         mock.patch("torch.cuda.get_device_properties", return_value=SimpleNamespace(major=architecture)),
         mock.patch("torch.cuda.get_device_capability", return_value=(architecture, 0)),
         mock.patch("megatron.core.utils.get_te_version", return_value=Version(TRANSFORMER_ENGINE)),
+        # It only looks for a GPU and imports TileLang.
+        mock.patch("megatron.core.transformer.transformer_config._validate_dsa_kernel_backend_dependencies"),
         *(mock.patch(f"{module}.{name}") for module, names in KERNELS.items() for name in names),
         mock.patch.dict(sys.modules, {"transformer_engine.pytorch.optimizers": optimizers}),
     ]
 
 
 def judge(
-    argv: typing.Sequence[str], environment: dict[str, str], devices: int, architecture: int
+    program: str, argv: typing.Sequence[str], environment: dict[str, str], devices: int, architecture: int
 ) -> Verdict:
-    """What pretrain_gpt.py makes of a command line, up to where it builds the model."""
+    """What an entry script makes of a command line, up to where it builds the model."""
     from megatron.training import argument_utils, arguments
 
     printed = io.StringIO()
@@ -69,7 +72,7 @@ def judge(
         for context in (
             *stand_ins(architecture),
             mock.patch.dict(os.environ, environment | {"WORLD_SIZE": str(devices)}, clear=True),
-            mock.patch.object(sys, "argv", ["pretrain_gpt.py", *argv]),
+            mock.patch.object(sys, "argv", [program, *argv]),
             warnings.catch_warnings(action="ignore"),
             redirect_stdout(printed),
             redirect_stderr(printed),
@@ -77,7 +80,7 @@ def judge(
             stack.enter_context(context)
         try:
             args = arguments.validate_args(arguments.parse_args())
-            model = argument_utils.gpt_config_from_args(args)
+            model = getattr(argument_utils, CONFIGS[program])(args)
             return Verdict(None, argument_utils.pretrain_cfg_container_from_args(args, model))
         except SystemExit:
             return Verdict(f"the parser: {printed.getvalue().splitlines()[-1]}")

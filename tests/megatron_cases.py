@@ -4,10 +4,14 @@ import random
 from contextlib import suppress
 from typing import get_args
 
+from hybrid_cases import INDEXER, MIXERS, made_of
+
 import sim
 from sim.formats.megatron import export_megatron
+from sim.formats.megatron.flags import Flags
+from sim.formats.megatron.job_keys import software_preset
 from sim.spec.software import GraphModule, Overlap
-from sim.spec.training import Recomputable
+from sim.spec.training import Recomputable, Tensor
 
 MLA = {"kv_lora_rank": 64, "qk_nope_head_dim": 32, "qk_rope_head_dim": 16, "v_head_dim": 32}
 YARN = {"scaling": "yarn", "factor": 40, "original_positions": 4096, "mscale": 1, "mscale_all_dim": 1}
@@ -27,6 +31,18 @@ GRAPHS = {"software.cuda_graphs": "partial"}
 DEEPEP = {"layout.ep": 8, "software.dispatcher": "deepep"}
 LOCAL = {"software": {"base": "megatron-2022", "attention": "naive", "grouped_gemm": False}}
 UNSHARDED_TOKENS = DENSE | {"layout.tp": 2, "layout.sequence_parallel": False}
+DELTA_NET = made_of("delta-net", "attention")
+MAMBA = made_of("mamba", "none", "attention", "none") | {"model.ffns": ["none", "moe"]}
+UNFUSED_ROPE = {
+    "software.fused": [each for each in software_preset("megatron-core")["fused"] if each != "rope"]
+}
+SPARSE = made_of("sparse") | {"model.mla": MLA} | UNFUSED_ROPE
+FP8 = {"training.precision": "fp8"}
+MUON = {"training.optimizer": "muon"}
+QKV = ["q_proj", "k_proj", "v_proj"]
+WHOLE_LAYERS = {"training.offload": {"activations": ["all"], "layers": 2}}
+OFFLOADED_ACT = {"training.offload.activations": ["moe_act"]}
+OFFLOADED_STATE = {"training.offload.optimizer": 0.5}
 
 # For each rule, by its name, a change to JOB that breaks that rule alone.
 BREAKS = {
@@ -103,7 +119,74 @@ BREAKS = {
     "local_flash": DENSE | {"software": "megatron-2022"},
     "local_kernels": LOCAL | {"training.precision": "fp8"},
     "local_rms_norm": LOCAL | {"layout.tp": 2},
+    "one_hot_dispatch": PADDED | {"software.one_hot_dispatch": True},
+    "kda": made_of("kda"),
+    "compressed": made_of("compressed"),
+    "attention_residuals": {"model.attention_residual_block": 4},
+    "full_layer_heads": {"model.window": {"size": 32, "full_every": 2, "full_head_dim": 256}},
+    "branch_norms": SHARED | {"model.moe.branch_norms": True},
+    "gated_mla": {"model.mla": MLA, "model.attention_gate": True},
+    "mla_no_rope": {"model.mla": MLA, "model.no_rope": True},
+    "hyper_connections_excluded": {"model.hyper_connections": 4, "layout.pp": 2},
+    "hyper_connections": {"model.hyper_connections": 4},
+    "latent_shared_overlap": SHARED | {"model.moe.latent": 64, "software.overlap": ["shared_expert"]},
+    "local_layers": LOCAL | DELTA_NET,
+    "delta_net_heads": DELTA_NET | {"model.delta_net.value_heads": 6},
+    "hybrid_delta_net_heads": made_of("delta-net", "none")
+    | {"model.ffns": ["none", "moe"], "model.delta_net.value_heads": 6},
+    "delta_net_mtp": DELTA_NET | {"model.layers": 3, "model.mtp_layers": 1},
+    "recomputed_scan": DELTA_NET | {"training.recompute": "selective"},
+    "mamba_conv": MAMBA | {"model.mamba.conv": 3},
+    "mamba_groups": MAMBA | {"model.mamba.groups": 3},
+    "mamba_fp8": MAMBA | FP8 | {"model.mamba.heads": 8},
+    "hybrid_halves": made_of("mamba", "attention"),
+    "hybrid_ep_overlap": MAMBA | EP_OVERLAP,
+    "sparse_without_mla": made_of("sparse", "attention"),
+    "sparse_blocks": SPARSE | {"model.indexer.block": 32},
+    "sparse_biases": SPARSE | BIASES | UNGROUPED,
+    "sparse_rope_fusion": made_of("sparse") | {"model.mla": MLA},
+    "sparse_cp": SPARSE
+    | {
+        "model.mixers": ["sparse", "none", "attention", "none"],
+        "model.ffns": ["none", "moe"],
+        "layout.cp": 2,
+    },
+    "index_sharing": SPARSE | made_of("sparse", "sparse-shared", "sparse"),
+    "index_across_stages": SPARSE | made_of("sparse", "sparse-shared", "sparse-shared") | {"layout.pp": 2},
+    "bf16_layers": FP8 | {"training.bf16_layers": [0, 17], "layout.pp": 2},
+    "precision_of": FP8 | {"training.precision_of": {"attention": "bf16"}},
+    "mtp_precision": FP8 | {"training.bf16_layers": [0, 1], "model.mtp_layers": 1},
+    "fp8_attention": FP8 | {"training.fp8_attention": True},
+    "muon_fsdp": MUON | {"layout.zero": 3},
+    "muon_fp16": MUON | {"training.precision": "fp16"},
+    "muon_instances": MUON | {"layout.dp_shard": 8},
+    "keep": {"training.recompute": "full", "training.keep": ["attention_output"]},
+    "per_op": {"training.recompute": "per-op"},
+    "offload_last_layer": {"training.offload.activations": ["all"]},
+    "offload_hybrid": MAMBA | WHOLE_LAYERS,
+    "offload_all_excluded": WHOLE_LAYERS | {"layout.pp": 2},
+    "offload_tensors": {"training.offload.activations": ["q_proj"]},
+    "offload_some_layers": OFFLOADED_ACT | {"training.offload.layers": 2},
+    "offload_linear_mixer": DELTA_NET | {"training.offload.activations": QKV},
+    "offload_recomputed_layer": OFFLOADED_ACT | {"training.recompute": "full"},
+    "offload_attention_output": {"training.offload.activations": ["attention_output"]},
+    "offload_recomputed_moe": OFFLOADED_ACT | {"training.recompute": ["moe"]},
+    "offload_moe_graph": OFFLOADED_ACT | GRAPHS | PADDED,
+    "offload_local": OFFLOADED_ACT | LOCAL,
+    "offload_sgd": OFFLOADED_STATE | {"training.optimizer": "sgd-momentum", "layout.zero": 0},
+    "offload_fp8_weights": OFFLOADED_STATE | FP8,
+    "offload_unsharded": OFFLOADED_STATE | {"layout.zero": 0},
+    "offload_narrow_moments": OFFLOADED_STATE | {"training.optimizer": "adamw-bf16"},
 }
+
+
+def assert_flags(export, expected):
+    """`expected` is a command line, in which a flag that must be absent is written --!flag."""
+    written, words = Flags.from_words(export.argv).values, expected.split()
+    absent = {word.removeprefix("--!") for word in words if word.startswith("--!")}
+    present = Flags.from_words(word for word in words if not word.startswith("--!")).values
+    assert {name: written.get(name) for name in present} == present
+    assert not absent & written.keys()
 
 
 class Dice(random.Random):
@@ -148,6 +231,47 @@ def draw_model(dice):
     }  # fmt: skip
 
 
+def draw_layers(dice, model):
+    """A drawn model with some of the newer layers."""
+    pick, rarely, moe = dice.pick, dice.rarely, model["moe"]
+    latent = {"mla": MLA | {"q_lora_rank": 96}, "indexer": INDEXER, "rope": {}, "qk_norm": False}
+    shared = ["sparse", "sparse-shared"], ["sparse"] * 3 + ["sparse-shared"] * (model["layers"] - 3)
+    halves = {"ffns": ["none", "moe", "none", "mlp"][: pick(2, 4)] if moe else ["none", "mlp"]}
+    layers = pick(
+        MIXERS["delta-net"] | {"mixers": ["delta-net"] * pick(1, 3) + ["attention"] * pick(1, 1, 2)},
+        latent | {"mixers": pick(["sparse"], *shared), "window": None},
+        MIXERS["mamba"] | halves | {"mixers": ["mamba", "none", "attention", "none"]},
+        MIXERS["delta-net"] | latent | halves | {"mixers": ["delta-net", "none", "sparse", "none"]},
+        rarely({}, MIXERS["mamba"] | {"mixers": ["mamba", "attention"]}, MIXERS["kda"] | {"mixers": ["kda"]}),
+    )
+    if moe:
+        moe = (
+            moe
+            | {"latent": pick(None, 64)}
+            | ({"dense_layers": 0, "dense_at": []} if "ffns" in layers else {})
+        )
+    return model | layers | {
+        "moe": moe, "attention_gate": pick(False, False, True), "no_rope": pick(False, False, True),
+        "mtp_shared": model["mtp_layers"] > 0 and pick(True, False), "hyper_connections": rarely(1, 4),
+    }  # fmt: skip
+
+
+def draw_recipes(dice, training):
+    """Drawn keys of `training` with some of the newer recipes."""
+    pick, rarely = dice.pick, dice.rarely
+    tensors = pick(["layer_input"], QKV, [*QKV, "attention_output"], ["expert_fc1", "moe_act"], ["moe_act"])
+    offloads = {"activations": ["all"], "layers": 3}, {"activations": rarely(tensors, dice.some(Tensor, 3))}
+    precision = pick(training["precision"], "fp8-blockwise", "mxfp8", "nvfp4")
+    parts = [{"head": "mxfp8"}] * (precision == "mxfp8") + [{"mtp": "bf16"}] * (precision == "nvfp4")
+    return training | {
+        "precision": precision, "bf16_layers": pick([0, 0], [0, 0], [1, 0], [1, 3]),
+        "precision_of": rarely(pick({}, *parts), {"attention": "bf16"}),
+        "optimizer": pick(training["optimizer"], training["optimizer"], "muon"),
+        "offload": pick({}, pick(*offloads)) | pick({}, {}, {"optimizer": pick(0.5, 1)}),
+        "documents": pick(None, 48),
+    }  # fmt: skip
+
+
 def draw_layout(dice, model):
     pick, rarely = dice.pick, dice.rarely
     layout = {
@@ -180,9 +304,10 @@ def draw_software(dice, layout):
     }  # fmt: skip
 
 
-def draw_document(dice):
+def draw_document(dice, newer):
     pick, rarely = dice.pick, dice.rarely
     model = draw_model(dice)
+    model = draw_layers(dice, model) if newer else model
     layout = draw_layout(dice, model)
     precision = rarely(pick("bf16", "bf16", "fp8", "fp8", "fp16"), "fp32")
     training = {
@@ -199,17 +324,22 @@ def draw_document(dice):
     sections = {
         "model": model,
         "layout": layout,
-        "training": training,
+        "training": draw_recipes(dice, training) if newer and pick(True, True, False) else training,
         "software": draw_software(dice, layout),
     }
+    if "indexer" in model and rarely(True, False):
+        sections["software"]["fused"] = UNFUSED_ROPE["software.fused"]
     return sections | {"routing": routing, "cluster": cluster, "seed": dice.randrange(3)}
 
 
 def draw_scenario(seed, runnable=False):
-    """A valid scenario; if `runnable`, one whose export lists no obstacle."""
+    """A valid scenario; if `runnable`, one whose export lists no obstacle.
+
+    Half of the seeds draw from the newer layers and recipes too.
+    """
     dice = Dice(seed)
     while True:
         with suppress(sim.ScenarioError):
-            scenario = sim.load(draw_document(dice))
+            scenario = sim.load(draw_document(dice, newer=seed % 4 > 1))
             if not (runnable and export_megatron(scenario).cannot_run):
                 return scenario

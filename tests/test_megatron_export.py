@@ -3,31 +3,20 @@
 import shlex
 
 import pytest
-from megatron_cases import BREAKS, DENSE, GRAPHS, JOB, LOCAL, MLA, PADDED, draw_scenario
+from megatron_cases import BREAKS, DENSE, FP8, GRAPHS, JOB, LOCAL, MLA, PADDED, assert_flags, draw_scenario
 
 import sim
 from sim.formats.megatron import export_megatron, import_megatron
-from sim.formats.megatron.flags import Flags
 from sim.formats.megatron.obstacles import RULES, broken_rules
 
 FORCED = "--moe-router-force-load-balancing"
-FP8 = {"training.precision": "fp8"}
 
 
 def exported(overrides, **options):
     return export_megatron(sim.load(JOB, overrides), **options)
 
 
-def assert_flags(export, expected):
-    """`expected` is a command line, in which a flag that must be absent is written --!flag."""
-    written, words = Flags.from_words(export.argv).values, expected.split()
-    absent = {word.removeprefix("--!") for word in words if word.startswith("--!")}
-    present = Flags.from_words(word for word in words if not word.startswith("--!")).values
-    assert {name: written.get(name) for name in present} == present
-    assert not absent & written.keys()
-
-
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(64))
 def test_export_then_import_gives_the_same_step(tmp_path, seed):
     scenario = draw_scenario(seed, runnable=True)
     device = {"cluster.device": scenario.cluster.device.name}

@@ -141,7 +141,15 @@ def test_stage_splits(load, flags, stages):
         ("--num-experts 4 --moe-layer-freq '[1]*10000000000'", "longer than the limit"),
         ("--num-experts 4 --moe-layer-freq '[len(str(1))]*8'", "expected a number, or a list"),
         ("--num-experts 4 --moe-layer-freq '[1]*7'", "7 entries for 8 layers"),
-        ("--hybrid-override-pattern M-M-", "Mamba"),
+        ("--hybrid-layer-pattern M-X-", "has 'X'"),
+        ("--hybrid-layer-pattern 'M*D-'", "beside"),
+        ("--hybrid-layer-pattern M-/M-/MM", "unlike MTP layers"),
+        ("--hybrid-layer-pattern 'M-|M-|M-' --pipeline-model-parallel-size 2", "3 stages for 2"),
+        ("--hybrid-layer-pattern M- --spec specs gdp_stack_spec", "gated delta products"),
+        ("--spec specs mamba_stack_spec", "needs --hybrid-layer-pattern"),
+        ("--experimental-attention-variant gdn2", "gdn2 is not modelled"),
+        ("--experimental-attention-variant gdn", "needs --linear-attention-freq"),
+        ("--linear-attention-freq 4", "add --experimental-attention-variant gdn"),
         ("--tensor-parallel-num-weight-shards 4", "further sharding axis"),
         ("--hidden-size big", "--hidden-size must be a whole number"),
         ('--lr "1\n--bf16', "cannot be read as bash"),
@@ -214,8 +222,8 @@ def test_what_is_missing_is_asked_for_and_then_used(read):
 
 
 def test_what_is_left_out_is_listed(read):
-    imported = read(f"{LAUNCH} --lr 1e-4 --optimizer muon --optimizer-cpu-offload --swigloo --bf16 $EXTRA")
-    assert set(imported.unmodelled) == {"--optimizer muon", "--optimizer-cpu-offload"}
+    imported = read(f"{LAUNCH} --lr 1e-4 --optimizer soap --delay-wgrad-compute --swigloo --bf16 $EXTRA")
+    assert set(imported.unmodelled) == {"--optimizer soap", "--delay-wgrad-compute"}
     assert imported.notes == ("Taken not to affect speed: --swigloo", "Taken to hold no flags: $EXTRA")
 
 

@@ -61,3 +61,13 @@ def test_interleaving_takes_ten_micro_batches_on_four_ranks_in_two_groups(script
     assert forwards == [(stage, first + each) for first in (0, 5) for stage in (0, 4) for each in range(5)]
     assert sim.simulate(load(path)).step_time_s > 0
     assert export_megatron(load(path)).cannot_run == ()
+
+
+def test_a_forks_flags_for_qwen3_next_give_three_linear_layers_in_four(script):
+    flags = f"""{LLAMA} --num-layers 48 --hidden-size 2048 --full-attention-interval 4 --mamba-d-conv 4
+        --linear-key-head-dim 128 --linear-value-head-dim 128 --linear-num-key-heads 16
+        --linear-num-value-heads 32 --seq-length 4096 --micro-batch-size 1"""
+    model = load(path := script(1, flags)).model
+    assert model.mixers == ("delta-net", "delta-net", "delta-net", "attention")
+    assert (model.delta_net.key_heads, model.delta_net.value_heads) == (16, 32)
+    assert import_megatron(path, H100).notes == ()

@@ -93,6 +93,8 @@ def export_job(
             f"These flags need {name}={value} in the environment."
             for name, value in exported.environment.items()
         )
+        if exported.program != "pretrain_gpt.py":
+            _tell([f"These flags are for {exported.program}."])
         print_json(exported.argv)
     else:
         print(exported.script, end="")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sim.formats.megatron.job import Job
+from sim.formats.megatron.mixer_flags import INDEXER_LOSS_COEFF
 from sim.spec.model import Moe
 
 # What Megatron-LM d98e8a6 keeps whatever its flags say.
@@ -12,10 +13,14 @@ _LLAMA3 = {"factor": 8, "original_positions": 8192, "low_freq_factor": 1, "high_
 
 def differences(job: Job, benchmark: bool) -> Iterator[str]:
     """A sentence for each, to be read before training."""
-    if features := job.model.other_features:
+    if features := job.model.other_features + job.model.left_out:
         yield f"The model also has what these flags leave out: {'; '.join(features)}."
     if job.model.rotary:
         yield from _of_rope(job)
+    if job.sparse:
+        yield f"The indexer's loss has the weight {INDEXER_LOSS_COEFF}; see --dsa-indexer-loss-coeff."
+    if job.training.documents:
+        yield "training.documents: the data loader masks between your own documents, whatever their lengths."
     if job.moe:
         yield from _of_router(job.moe)
         yield from _of_load(job, job.moe, benchmark)
@@ -32,7 +37,7 @@ def _of_rope(job: Job) -> Iterator[str]:
     elif rope.scaling == "llama3" or mla:
         for key, kept in (_MLA_YARN if mla else _LLAMA3).items():
             if (asked := getattr(rope, key)) not in (None, kept):
-                yield f"model.rope.{key}: pretrain_gpt.py keeps {kept:g}, not {asked:g}; no flag reaches it."
+                yield f"model.rope.{key}: {job.program} keeps {kept:g}, not {asked:g}; no flag reaches it."
 
 
 def _of_router(moe: Moe) -> Iterator[str]:

@@ -25,6 +25,7 @@ class Exported:
     notes: tuple[str, ...]  # where the job runs as simulated, but learns differently
     script: str  # for a shell; it imports again
     environment: dict[str, str]  # the variables that `argv` needs; the script sets them
+    program: str  # the file of Megatron-LM that takes `argv`
 
 
 def export_megatron(scenario: Scenario, *, benchmark: bool = False) -> Exported:
@@ -46,10 +47,10 @@ def export_megatron(scenario: Scenario, *, benchmark: bool = False) -> Exported:
         *(f"{SETTING}{key}={json.dumps(value)}" for key, value in _settings(scenario, benchmark).items()),
         "# Add the rendezvous options, and flags for data, tokenizer, learning rate and the run's length.",
         *(f"export {name}={value}" for name, value in variables.items()),
-        " \\\n    ".join([_launcher(scenario), *map(shlex.join, flags), '"$@"']),
+        " \\\n    ".join([_launcher(job), *map(shlex.join, flags), '"$@"']),
     ]
     argv = tuple(token for flag in flags for token in flag)
-    return Exported(argv, cannot_run, notes, "\n".join([*lines, ""]), variables)
+    return Exported(argv, cannot_run, notes, "\n".join([*lines, ""]), variables, job.program)
 
 
 def _tokens(name: str, value: object) -> list[str]:
@@ -59,14 +60,14 @@ def _tokens(name: str, value: object) -> list[str]:
     return [f"--{name}", *map(str, values)]
 
 
-def _launcher(scenario: Scenario) -> str:
-    cluster = scenario.cluster
+def _launcher(job: Job) -> str:
+    cluster = job.scenario.cluster
     each = math.gcd(cluster.devices, cluster.node_devices)
-    return f"torchrun --nnodes {cluster.devices // each} --nproc_per_node {each} pretrain_gpt.py"
+    return f"torchrun --nnodes {cluster.devices // each} --nproc_per_node {each} {job.program}"
 
 
 def _settings(scenario: Scenario, benchmark: bool) -> Document:
-    """The keys that change the step time but have no flag: the network, the load and the seed."""
+    """The keys that change the step time but have no flag: the network, the load, documents and the seed."""
     written = scenario.inputs.document.get("cluster", {})
     settings = {
         f"cluster.{key}": value
@@ -78,4 +79,6 @@ def _settings(scenario: Scenario, benchmark: bool) -> Document:
         settings["routing"] = routing.model_dump(
             mode="json", include={"load", "drift", *LOAD_OF_KEY}, exclude_none=True
         )
+    if documents := scenario.training.documents:
+        settings["training.documents"] = documents
     return settings | ({"seed": scenario.seed} if scenario.seed else {})

@@ -8,6 +8,7 @@ from pathlib import Path
 from sim.formats.megatron import log, unknowns, unmodelled
 from sim.formats.megatron.flags import DEGREE_FLAGS, Flags, Launch, Unknown
 from sim.formats.megatron.job_keys import job_keys
+from sim.formats.megatron.mixer_keys import mixer_keys
 from sim.formats.megatron.model_keys import model_keys
 from sim.formats.plain_text import LOG_BYTES, read_text
 from sim.spec.errors import ScenarioError
@@ -115,7 +116,7 @@ def _translate(launch: Launch, given: Document, name: str) -> Imported:
     unmodelled.refuse_other_architectures(flags)
     values: Document = {"name": name}
     missing = {}
-    for key, work_out in (model_keys(flags) | job_keys(flags, launch.devices)).items():
+    for key, work_out in (model_keys(flags) | mixer_keys(flags) | job_keys(flags, launch.devices)).items():
         try:
             values[key] = work_out()
         except Unknown as reason:

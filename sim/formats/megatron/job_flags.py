@@ -5,6 +5,7 @@ import math
 from sim.formats.megatron import job_keys, patterns, sharding_keys
 from sim.formats.megatron.flags import FlagValues
 from sim.formats.megatron.job import Job
+from sim.formats.megatron.recipe_flags import recipe_flags
 from sim.formats.megatron.stages import LAYOUT, MICROBATCH_GROUP
 
 _BLACKWELL = ("b200", "b300", "gb200", "gb300")
@@ -12,8 +13,8 @@ _BLACKWELL = ("b200", "b300", "gb200", "gb300")
 
 def job_flags(job: Job, benchmark: bool) -> FlagValues:
     """The flags that say how the model is trained. Only a `benchmark` forces balanced routing."""
-    values = _layout(job) | _sharding(job) | _training(job) | _software(job) | _cuda_graphs(job)
-    return values | (_dispatch(job, benchmark) if job.moe else {})
+    values = _layout(job) | _sharding(job) | _training(job) | recipe_flags(job)
+    return values | _software(job) | _cuda_graphs(job) | (_dispatch(job, benchmark) if job.moe else {})
 
 
 def environment(job: Job) -> dict[str, str]:
@@ -25,6 +26,8 @@ def environment(job: Job) -> dict[str, str]:
         variables["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
     if job.graphs:  # or else Megatron refuses an allocator with expandable segments
         variables["NCCL_GRAPH_REGISTER"] = "0"
+    if job.offloaded_modules:  # TransformerEngine's later offload would move the weights too
+        variables["NVTE_CPU_OFFLOAD_V1"] = "1"
     return variables
 
 
@@ -35,15 +38,19 @@ def _flag_value(meanings: dict[str, str] | dict[str, int], meaning: object) -> s
 def _layout(job: Job) -> FlagValues:
     layout, stages, group = job.layout, job.scenario.stage_layers, job.scenario.microbatch_group
     even = len(set(stages)) == 1
+    cp_mode = "allgather" if job.sparse else layout.cp_mode
     return {
         "tensor-model-parallel-size": layout.tp,
         "pipeline-model-parallel-size": layout.pp,
-        "num-virtual-stages-per-pipeline-rank": job.chunks if even and job.chunks > 1 else None,
-        LAYOUT: None if even else patterns.write_layout(stages, job.model.mtp_layers),
+        "num-virtual-stages-per-pipeline-rank": job.chunks
+        if even and job.chunks > 1 and not job.hybrid
+        else None,
+        # A hybrid pattern holds its own stages.
+        LAYOUT: None if even or job.hybrid else patterns.write_layout(stages, job.model.mtp_layers),
         MICROBATCH_GROUP: None if group == layout.pp else group,
         "no-overlap-p2p-communication": job.chunks > 1 and not job.overlaps("pp"),
         "context-parallel-size": layout.cp,
-        "cp-comm-type": _flag_value(job_keys.CP_MODES, layout.cp_mode) if layout.cp > 1 else None,
+        "cp-comm-type": _flag_value(job_keys.CP_MODES, cp_mode) if layout.cp > 1 else None,
         "sequence-parallel": layout.sequence_parallel,
         "use-tp-pp-dp-mapping": layout.order == job_keys.PP_BEFORE_DP,
         "distribute-saved-activations": layout.partition_activations,
@@ -55,7 +62,6 @@ def _sharding(job: Job) -> FlagValues:
     values: FlagValues = {
         "use-distributed-optimizer": zero > 0,
         sharding_keys.INSTANCES: replicas if replicas > 1 else None,
-        "fp8-param-gather": job.fp8 and zero > 0 and job.software.fp8_param_gather,
         "grad-reduce-in-bf16": training.activation_dtype == training.grad_dtype == "bf16",
         "accumulate-allreduce-grads-in-fp32": training.precision == "fp16" and training.grad_dtype == "fp32",
     }
@@ -82,12 +88,8 @@ def _training(job: Job) -> FlagValues:
         "micro-batch-size": training.micro_batch,
         "global-batch-size": training.global_batch,
         "train-iters": math.ceil(training.tokens / job.scenario.tokens_per_step) if training.tokens else None,
-        training.activation_dtype: training.precision != "fp32",
-        "fp8-format": "hybrid" if job.fp8 else None,
-        # One scale for a tensor. The default, delayed, cannot recompute layernorm or moe_act.
-        "fp8-recipe": "tensorwise" if job.fp8 else None,
-        "optimizer": "sgd" if training.optimizer == "sgd-momentum" else "adam",
-        "use-precision-aware-optimizer": bool(moments),
+        "optimizer": _flag_value(job_keys.OTHER_OPTIMIZERS, training.optimizer) or "adam",
+        "use-precision-aware-optimizer": bool(moments or training.offload.optimizer),
         "exp-avg-dtype": moments,
         "exp-avg-sq-dtype": moments,
         "recompute-granularity": "full" if full else "selective" if modules else None,
@@ -108,7 +110,7 @@ def _software(job: Job) -> FlagValues:
         "flash-attention-version": 2 if portable else None,
         **{flag: job.hides(kind) for kind, flag in job_keys.OVERLAP_FLAGS.items()},
         **{
-            flag: software.fuses(fusion) != flag.startswith("no-")
+            flag: (software.fuses(fusion) and not (fusion == "rope" and job.sparse)) != flag.startswith("no-")
             for fusion, flag in job_keys.fusion_flags(job.model.gated).items()
             if job.moe or not flag.startswith("moe-")
         },

@@ -5,7 +5,8 @@ from typing import get_args
 
 from sim.formats.megatron.flags import Flags, Unknown
 from sim.formats.megatron.model_keys import Keys, is_gated
-from sim.formats.megatron.sharding_keys import dp, forced_overlaps, sharding_keys, zero
+from sim.formats.megatron.recipe_keys import recipe_keys
+from sim.formats.megatron.sharding_keys import dp, forced_overlaps, sharding_keys
 from sim.formats.megatron.stages import MICROBATCH_GROUP, stage_layers
 from sim.spec import documents, presets
 from sim.spec.resolve import Document
@@ -15,6 +16,7 @@ from sim.spec.training import Recomputable
 PP_BEFORE_DP = "tp-cp-ep-pp-dp"
 CP_MODES = {"p2p": "ring", "a2a": "alltoall", "all_gather": "allgather", "allgather": "allgather"}
 MOMENT_DTYPES = {"fp32": "adamw", "bf16": "adamw-bf16", "fp16": "adamw-bf16", "fp8": "adamw-8bit"}
+OTHER_OPTIMIZERS = {"sgd": "sgd-momentum", "muon": "muon", "dist_muon": "muon"}
 OVERLAP_FLAGS = {
     "dp_grad": "overlap-grad-reduce",
     "dp_param": "overlap-param-gather",
@@ -65,9 +67,8 @@ def job_keys(flags: Flags, devices: int | None) -> Keys:
         "training.seq_len": lambda: _seq_len(flags),
         "training.global_batch": lambda: _global_batch(flags, devices),
         "training.micro_batch": lambda: flags.count("micro-batch-size"),
-        "training.precision": lambda: _precision(flags),
         "training.optimizer": lambda: _optimizer(flags),
-        "training.recompute": lambda: _recompute(flags),
+        "training.recompute": lambda: recomputation(flags),
         "training.tokens": lambda: _tokens(flags, devices),
         "software.base": lambda: _software(flags),
         "software.attention": lambda: _attention(flags),
@@ -75,12 +76,11 @@ def job_keys(flags: Flags, devices: int | None) -> Keys:
         "software.fused": lambda: _fused(flags),
         "software.portable_attention": lambda: flags.text("flash-attention-version") == "2" or None,
         "software.loss": lambda: _loss(flags),
-        "software.fp8_param_gather": lambda: _fp8_param_gather(flags),
         "software.cuda_graphs": lambda: _cuda_graphs(flags),
         "software.cuda_graph_modules": lambda: _cuda_graph_modules(flags),
         "software.clip_gradients": lambda: flags.number("clip-grad", 1) > 0,
     }
-    keys |= sharding_keys(flags, devices)
+    keys |= sharding_keys(flags, devices) | recipe_keys(flags)
     return keys | (_expert_keys(flags) if flags.values.get("num-experts", ["0"]) != ["0"] else {})
 
 
@@ -123,7 +123,7 @@ def _cp_mode(flags: Flags) -> str | None:
 
 
 def _partitions_activations(flags: Flags) -> bool:
-    return flags.on("distribute-saved-activations") and _recompute(flags) == "full"
+    return flags.on("distribute-saved-activations") and recomputation(flags) == "full"
 
 
 def _seq_len(flags: Flags) -> int:
@@ -136,25 +136,15 @@ def _global_batch(flags: Flags, devices: int | None) -> int:
     return flags.count("micro-batch-size") * dp(flags, devices)
 
 
-def _precision(flags: Flags) -> str:
-    if flags.on("fp8-format", "fp8-hybrid", "fp8-e4m3", "fp4-format"):
-        return "fp8"
-    return next((dtype for dtype in ("bf16", "fp16") if flags.on(dtype)), "fp32")
-
-
-def _fp8_param_gather(flags: Flags) -> bool | None:
-    asked = flags.on("fp8-param-gather")
-    return asked if _precision(flags) == "fp8" and zero(flags) else None
-
-
 def _optimizer(flags: Flags) -> str:
-    if flags.text("optimizer") == "sgd":
-        return "sgd-momentum"
+    if (name := flags.text("optimizer")) in OTHER_OPTIMIZERS:
+        return OTHER_OPTIMIZERS[name]
     precision_aware = flags.on("use-precision-aware-optimizer")
     return flags.choice("exp-avg-dtype", MOMENT_DTYPES, "fp32") if precision_aware else "adamw"
 
 
-def _recompute(flags: Flags) -> str | list[str]:
+def recomputation(flags: Flags) -> str | list[str]:
+    """The value of `training.recompute`."""
     granularity = flags.choice(
         "recompute-granularity", {key: key for key in ("none", "selective", "full")}, "none"
     )

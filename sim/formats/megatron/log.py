@@ -31,6 +31,8 @@ _FLAG_OF_FALSE = {
     "bias_dropout_fusion": "no-bias-dropout-fusion",
     "masked_softmax_fusion": "no-masked-softmax-fusion",
     "gradient_accumulation_fusion": "no-gradient-accumulation-fusion",
+    "fp8_wgrad": "no-fp8-wgrad",
+    "use_mamba_mem_eff_path": "disable-mamba-mem-eff-path",
     "torch_fsdp2_reshard_after_forward": "torch-fsdp2-no-reshard-after-forward",
     "yarn_correction_range_round_to_int": "no-yarn-correction-range-round-to-int",
 }

@@ -5,8 +5,9 @@ import math
 from sim.formats.megatron import patterns
 from sim.formats.megatron.flags import FlagValues
 from sim.formats.megatron.job import Job
+from sim.formats.megatron.mixer_flags import mixer_flags
 from sim.formats.megatron.model_keys import MLA_FLAGS, YARN_FLAGS
-from sim.spec.model import Model, Moe
+from sim.spec.model import Moe
 
 
 def model_flags(job: Job) -> FlagValues:
@@ -14,11 +15,12 @@ def model_flags(job: Job) -> FlagValues:
     model, tp = job.model, job.layout.tp
     dropout = 0.1 if model.dropout else 0.0
     return {
-        "num-layers": model.layers,
+        "num-layers": None if job.hybrid else model.layers,
         "hidden-size": model.hidden,
         "ffn-hidden-size": model.ffn_hidden,
         "num-attention-heads": model.heads,
-        **_attention(model),
+        **_attention(job),
+        **mixer_flags(job),
         "swiglu": model.gated,
         "normalization": "RMSNorm" if model.norm == "rms" else "LayerNorm",
         "norm-epsilon": model.norm_epsilon,
@@ -33,12 +35,15 @@ def model_flags(job: Job) -> FlagValues:
         "make-vocab-size-divisible-by": math.gcd(128, model.vocab // tp) if model.vocab % tp == 0 else None,
         "padded-vocab-size": model.vocab,  # or else the tokenizer's size takes its place
         "mtp-num-layers": model.mtp_layers or None,
-        **(_experts(model, model.moe) if model.moe else {}),
+        "mtp-use-repeated-layer": model.mtp_shared,
+        "enable-mhc-connections": model.hyper_connections > 1,
+        "mhc-num-residual-streams": model.hyper_connections if model.hyper_connections > 1 else None,
+        **(_experts(job, model.moe) if model.moe else {}),
     }
 
 
-def _attention(model: Model) -> FlagValues:
-    values = FlagValues()
+def _attention(job: Job) -> FlagValues:
+    model, values = job.model, FlagValues()
     if model.mla:
         values |= {"multi-latent-attention": True, "q-lora-rank": model.mla.q_lora_rank}
         values |= {flag: getattr(model.mla, key) for key, (flag, _) in MLA_FLAGS.items()}
@@ -47,9 +52,10 @@ def _attention(model: Model) -> FlagValues:
         if model.kv_heads != model.heads:
             values |= {"group-query-attention": True, "num-query-groups": model.kv_heads}
     if window := model.window:
-        listed = patterns.write_layer_list([model.is_windowed(layer) for layer in range(model.layers)])
+        listed = patterns.write_layer_list([model.is_windowed(layer) for layer in job.origins])
+        split = len(job.origins) > model.layers
         values["window-size"] = f"{window.size - 1},0"
-        values["window-attn-skip-freq"] = listed if window.full_at else window.full_every
+        values["window-attn-skip-freq"] = listed if window.full_at or split else window.full_every
     return values | {"qk-layernorm": model.qk_norm or model.mla is not None}
 
 
@@ -74,15 +80,17 @@ def _positions(job: Job) -> FlagValues:
     return values
 
 
-def _experts(model: Model, moe: Moe) -> FlagValues:
-    is_moe = [model.is_moe(layer) for layer in range(model.layers)]
+def _experts(job: Job, moe: Moe) -> FlagValues:
+    # A hybrid model has its pattern, but Megatron reads this list to allow a graph of mlp.
+    is_moe = [job.model.is_moe(layer) for layer in job.origins]
     return {
         "num-experts": moe.experts,
         "moe-router-topk": moe.top_k,
         "moe-ffn-hidden-size": moe.expert_hidden,
         "moe-shared-expert-intermediate-size": moe.shared_hidden or None,
         "moe-shared-expert-gate": moe.shared_gate and moe.shared_hidden > 0,
-        "moe-layer-freq": None if all(is_moe) else patterns.write_layer_list(is_moe),
+        "moe-layer-freq": patterns.write_layer_list(is_moe) if job.has_dense_layers else None,
+        "moe-latent-size": moe.latent,
         "moe-router-num-groups": moe.groups,
         "moe-router-group-topk": moe.top_groups,
         "moe-router-score-function": moe.score_function,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sim.formats.layer_patterns import dense_layer_keys, window_section
-from sim.formats.megatron import patterns
+from sim.formats.megatron import hybrid, patterns
 from sim.formats.megatron.flags import Flags, Unknown
 from sim.spec import limits
 from sim.spec.errors import ScenarioError, located
@@ -35,7 +35,7 @@ _GPT2_VOCAB = 50257
 
 def model_keys(flags: Flags) -> Keys:
     """For each dotted key of `model`, a function that works out its value from the flags."""
-    biased, latent = not flags.on("disable-bias-linear"), flags.on("multi-latent-attention")
+    biased, latent = not flags.on("disable-bias-linear"), _is_latent(flags)
     keys: Keys = {
         "model.layers": lambda: layers(flags),
         "model.hidden": lambda: flags.count("hidden-size"),
@@ -52,7 +52,11 @@ def model_keys(flags: Flags) -> Keys:
         "model.output_bias": lambda: biased or None,
         "model.ffn_bias": lambda: biased or None,
         "model.position_embeddings": lambda: _position_table(flags),
-        "model.mtp_layers": lambda: flags.count("mtp-num-layers", 0, least=0) or None,
+        "model.mtp_layers": lambda: mtp_layers(flags) or None,
+        "model.mtp_shared": lambda: flags.on("mtp-use-repeated-layer") or None,
+        "model.hyper_connections": lambda: _streams(flags),
+        # MLA has a rotary step of its own, whatever the flag says.
+        "model.no_rope": lambda: (_has_no_positions(flags) and not latent) or None,
         "model.window": lambda: _window(flags),
         "model.norm_epsilon": lambda: _stated(flags, "norm-epsilon") or _stated(flags, "layernorm-epsilon"),
         "model.rope": lambda: _rope(flags) or None,
@@ -67,10 +71,35 @@ def model_keys(flags: Flags) -> Keys:
 
 def layers(flags: Flags) -> int:
     """The model's number of layers, without MTP layers."""
+    if hybrid.has_pattern(flags):
+        flags.on("num-layers")  # which gives way to the pattern
+        return len(hybrid.read_pattern(flags).layers)
     count = flags.count("num-layers", flags.count("encoder-num-layers", 0) or None)
     if count > limits.LAYERS:
         raise ScenarioError(f"--num-layers {count} is past the limit of {limits.LAYERS:,}")
     return count
+
+
+def mtp_layers(flags: Flags) -> int:
+    """The number of MTP layers. A hybrid model has only those of its pattern."""
+    count = flags.count("mtp-num-layers", 0, least=0)
+    return len(hybrid.read_pattern(flags).mtp) if hybrid.has_pattern(flags) else count
+
+
+def _is_latent(flags: Flags) -> bool:
+    stated = flags.on("multi-latent-attention")
+    with suppress(Unknown):  # the pattern is asked for elsewhere
+        if hybrid.has_pattern(flags):
+            return stated or not hybrid.LATENT_LETTERS.isdisjoint(hybrid.read_pattern(flags).layers)
+    return stated
+
+
+def _streams(flags: Flags) -> int | None:
+    return flags.count("mhc-num-residual-streams", 4) if flags.on("enable-mhc-connections") else None
+
+
+def _has_no_positions(flags: Flags) -> bool:
+    return flags.text("position-embedding-type") == "none" and not flags.on("use-rotary-position-embeddings")
 
 
 def is_gated(flags: Flags) -> bool:
@@ -128,7 +157,7 @@ def _stated_word(flags: Flags, name: str) -> str:
 def _rope(flags: Flags) -> Document:
     rope: Document = {"theta": _stated(flags, "rotary-base"), "percent": _stated(flags, "rotary-percent")}
     yarn = {key: _stated(flags, flag) for key, flag in YARN_FLAGS.items()}
-    if flags.on("multi-latent-attention"):
+    if _is_latent(flags):
         uses_yarn = _stated_word(flags, "rope-type") != "rope" and yarn["factor"] not in (None, 1)
     else:
         uses_yarn = flags.text("position-embedding-type") == "yarn"
@@ -162,7 +191,7 @@ def _mla(flags: Flags) -> Document:
     return {"q_lora_rank": flags.count("q-lora-rank", 0) or None} | widths
 
 
-def _each_layer(flags: Flags, name: str, of_period: Callable[[int, int], bool]) -> list[bool]:
+def each_layer(flags: Flags, name: str, of_period: Callable[[int, int], bool]) -> list[bool]:
     """A choice for each layer, from a flag that takes either a period or a list."""
     text = "".join(flags.words(name))
     if not text or text.isdecimal():
@@ -180,7 +209,7 @@ def _window(flags: Flags) -> Document | None:
         raise ScenarioError(f"--window-size must be as in 127,0, not '{flags.text('window-size')[:40]}'")
     is_windowed = [before[1] != "-1"] * layers(flags)
     if flags.on("window-attn-skip-freq"):
-        is_windowed = _each_layer(
+        is_windowed = each_layer(
             flags, "window-attn-skip-freq", lambda layer, every: (layer + 1) % every != 0
         )
     return window_section(int(before[1]) + 1, is_windowed)  # a token also sees itself
@@ -189,7 +218,11 @@ def _window(flags: Flags) -> Document | None:
 def _moe(flags: Flags) -> Document | None:
     if not (experts := flags.count("num-experts", 0, least=0)):
         return None
-    is_moe = _each_layer(flags, "moe-layer-freq", lambda layer, every: layer % every == 0)
+    if hybrid.has_pattern(flags):
+        flags.on("moe-layer-freq")  # which gives way to the pattern
+        is_moe = ["E" in hybrid.read_pattern(flags).layers]
+    else:
+        is_moe = each_layer(flags, "moe-layer-freq", lambda layer, every: layer % every == 0)
     if not any(is_moe):
         return None
     moe = {
@@ -199,6 +232,8 @@ def _moe(flags: Flags) -> Document | None:
     }
     if shared := flags.count("moe-shared-expert-intermediate-size", 0, least=0):
         moe["shared_hidden"] = shared
+    if latent := flags.count("moe-latent-size", 0):
+        moe["latent"] = latent
     if top_groups := flags.count("moe-router-group-topk", 0):
         moe |= {"groups": flags.count("moe-router-num-groups"), "top_groups": top_groups}
     elif top_devices := flags.count("moe-router-topk-limited-devices", 0):

@@ -1,29 +1,17 @@
 """The table of what Megatron-LM d98e8a6 cannot run as a scenario has it."""
 
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
 
 from sim.formats.megatron.job import PROFILES, Job
 from sim.formats.megatron.job_keys import PP_BEFORE_DP, fusion_flags, software_preset
+from sim.formats.megatron.layer_obstacles import LAYER_RULES
+from sim.formats.megatron.recipe_obstacles import RECIPE_RULES
+from sim.formats.megatron.rule import Rule
 from sim.spec.layout import MEGATRON_ORDER
 from sim.spec.scenario import Scenario
 
-# refused: by the parser, validate_args or a config's own checks, before anything is built.
-# fails: later, as the model is built or in its first steps.
-# no_flag: the job starts, but not as it was simulated.
-Outcome = Literal["refused", "fails", "no_flag"]
 DEEPEP_RANKS = (2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 144, 160)  # those that DeepEP dd758ca is tuned for
 _PRECISION_AWARE = ("adamw-bf16", "adamw-8bit")
-
-
-class Rule(NamedTuple):
-    """One thing that Megatron cannot run."""
-
-    name: str
-    outcome: Outcome
-    key: str  # the scenario key to change
-    reason: str  # a template over the job
-    applies: Callable[[Job], object]
 
 
 def _differs_from_preset(key: str) -> Callable[[Job], bool]:
@@ -81,6 +69,9 @@ RULES = (
          lambda job: job.moe and job.routing.redundant_experts),
     Rule("tpu", "fails", "cluster.device", "Megatron does not run on a TPU",
          lambda job: job.scenario.cluster.device.name.startswith("tpu-")),
+
+    *LAYER_RULES,
+    *RECIPE_RULES,
 
     # Tensor, context and pipeline parallelism
     Rule("vocab_split", "fails", "model.vocab",
@@ -233,7 +224,9 @@ RULES = (
          lambda job: job.software.loss in ("eager", "compiled", "chunked")),
     Rule("fp8_activation_input", "no_flag", "software.fp8_activation_input",
          "no flag sets Megatron-Core's activation_func_fp8_input_store",
-         lambda job: job.software.fp8_activation_input and job.fp8 and job.moe),
+         lambda job: job.software.fp8_activation_input and job.quantized and job.moe),
+    Rule("one_hot_dispatch", "no_flag", "software.one_hot_dispatch", "Megatron permutes the rows",
+         lambda job: job.moe and job.software.one_hot_dispatch),
     Rule("fp32_flash", "no_flag", "software.attention", "flash needs 16 bits; use naive",
          lambda job: job.software.attention == "flash" and job.training.precision == "fp32"),
 
@@ -242,8 +235,9 @@ RULES = (
          "flash needs TransformerEngine; use naive, or megatron-core",
          lambda job: job.local and job.software.attention == "flash"),
     Rule("local_kernels", "no_flag", "software",
-         "fp8, grouped_gemm and the tp overlap need TransformerEngine; use megatron-core",
-         lambda job: job.local and (job.fp8 or job.hides("tp") or (job.moe and job.software.grouped_gemm))),
+         "fp8, fp4, grouped_gemm and the tp overlap need TransformerEngine; use megatron-core",
+         lambda job: job.local
+         and (job.quantized or job.hides("tp") or (job.moe and job.software.grouped_gemm))),
     Rule("local_rms_norm", "fails", "layout.sequence_parallel",
          "with RMSNorm it needs TransformerEngine; use megatron-core",
          lambda job: job.local and job.model.norm == "rms" and job.layout.sequence_parallel

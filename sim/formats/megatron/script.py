@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sim.formats.megatron import unknowns, utilities
 from sim.formats.megatron.flags import SETTING, Flags, Launch
+from sim.formats.megatron.hybrid import PATTERN, has_pattern
 from sim.formats.megatron.shell import Shell
 from sim.formats.megatron.words import as_array
 from sim.spec import documents
@@ -15,9 +16,8 @@ from sim.spec.errors import ScenarioError
 
 _MOST_ARGUMENTS = 99
 _MODEL_FLAG = re.compile(r"--(num-layers|hidden-size|tensor-model-parallel-size|seq-length)(?![\w-])")
-_OTHER_PROGRAM = re.compile(
-    r"pretrain_(bert|t5|mamba|hybrid|vlm|retro|ict|vision\w*)\.py|(multimodal|mimo)/\w+\.py"
-)
+_OTHER_PROGRAM = re.compile(r"pretrain_(bert|t5|vlm|retro|ict|vision\w*)\.py|(multimodal|mimo)/\w+\.py")
+_HYBRID_PROGRAM = re.compile(r"pretrain_(mamba|hybrid)\.py")
 
 
 class _Command(NamedTuple):
@@ -63,6 +63,10 @@ def read_script(path: Path, text: str, variables: Mapping[str, str], launch: int
     line, words, devices = launches[launch - 1]
     if other := _OTHER_PROGRAM.search(" ".join(words)):
         raise ScenarioError(f"{other[0]} trains no GPT-style model, and stepsim models only those")
+    if (program := _HYBRID_PROGRAM.search(" ".join(words))) and not has_pattern(
+        Flags.from_words(words + commands.loose)
+    ):
+        raise ScenarioError(f"{program[0]} needs --{PATTERN} to say what its layers are")
     notes = list(dict.fromkeys(shell.notes))
     if len(launches) > 1:
         notes.append(f"The script has {len(launches)} launches; this is number {launch}, at line {line}.")

@@ -30,7 +30,8 @@ def zero(flags: Flags) -> int:
         return flags.choice("data-parallel-sharding-strategy", ZERO_STAGES, "optim_grads_params")
     if flags.on("use-torch-fsdp2"):
         return 3
-    return 1 if flags.on("use-distributed-optimizer") else 0
+    sharded = flags.on("use-distributed-optimizer", "use-layer-wise-distributed-optimizer")
+    return 1 if sharded or flags.text("optimizer") == "dist_muon" else 0
 
 
 def forced_overlaps(flags: Flags) -> set[str]:

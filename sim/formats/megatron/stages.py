@@ -1,6 +1,6 @@
 """How Megatron's flags split the layers over pipeline stages."""
 
-from sim.formats.megatron import patterns
+from sim.formats.megatron import hybrid, patterns
 from sim.formats.megatron.flags import Flags
 from sim.formats.megatron.model_keys import layers
 from sim.spec import limits
@@ -15,6 +15,11 @@ def stage_layers(flags: Flags) -> list[int]:
     total, pp = layers(flags), flags.degree("pp")
     if pp > limits.LAYERS:
         raise ScenarioError(f"--pipeline-model-parallel-size {pp} is past the limit of {limits.LAYERS:,}")
+    if hybrid.has_pattern(flags) and len(segments := hybrid.read_pattern(flags).stages) > 1:
+        if len(segments) % pp:
+            counts = f"{len(segments)} stages for {pp} pipeline ranks"
+            raise ScenarioError(f"the hybrid pattern has {counts}; Megatron refuses that too; move its |")
+        return list(map(len, segments))
     if flags.on(LAYOUT):
         return [stage.count("t") for stage in layout_stages(flags)]
     # Either end may take the place of one layer.

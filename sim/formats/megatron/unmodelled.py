@@ -4,47 +4,46 @@ import re
 from contextlib import suppress
 from typing import get_args
 
-from sim.formats.megatron import sharding_keys, stages, unknowns
+from sim.formats.megatron import hybrid, sharding_keys, stages, unknowns
 from sim.formats.megatron.flags import BEFORE_FLAGS, Flags, Unknown
-from sim.formats.megatron.job_keys import CP_MODES, graph_scopes
+from sim.formats.megatron.job_keys import CP_MODES, OTHER_OPTIMIZERS, graph_scopes, recomputation
+from sim.formats.megatron.mixer_keys import VARIANT, mixers
+from sim.formats.megatron.model_keys import mtp_layers
+from sim.formats.megatron.recipe_keys import FINE_GRAINED, FP8_RECIPES, OFFLOADED_TENSORS
 from sim.spec.errors import ScenarioError
 from sim.spec.software import GraphModule
 from sim.spec.training import Recomputable
 
 _REFUSED = {
-    "hybrid-layer-pattern": "Mamba or other hybrid layers",
-    "hybrid-override-pattern": "Mamba or other hybrid layers",
-    "is-hybrid-model": "Mamba or other hybrid layers",
-    "experimental-attention-variant": "linear or sparse attention",
-    "linear-attention-type": "linear attention",
-    "linear-attention-freq": "linear attention",
-    "moe-latent-size": "experts in a latent space",
     "heterogeneous-layers-config-path": "layers of different shapes",
     "decoder-num-layers": "an encoder and a decoder",
 }
 # These change time or memory. Each maps to the values at which it does not.
 _SWITCHES = """
-    attention-output-gate cpu-offloading defer-embedding-wgrad-compute deepspeed delay-wgrad-compute
-    deterministic-mode fine-grained-activation-offloading first-last-layers-bf16 fp32-residual-connection
-    fp4-format fsdp-double-buffer ddp-bucket-size ddp-num-buckets moe-router-force-biased
-    moe-router-padding-for-fp8 moe-router-padding-for-quantization optimizer-cpu-offload
+    defer-embedding-wgrad-compute deepspeed delay-wgrad-compute deterministic-mode fp32-residual-connection
+    fp4-param-gather fsdp-double-buffer ddp-bucket-size ddp-num-buckets moe-router-force-biased
+    te-precision-config-file kitchen-config-file kitchen-recipe-number fp8-multi-head-attention no-fp8-wgrad
+    no-rope-freq muon-use-syrk disable-mamba-mem-eff-path
+    moe-router-padding-for-fp8 moe-router-padding-for-quantization
     overlap-param-gather-with-optimizer-step reset-attention-mask use-nccl-ub use-sharp sft
     hierarchical-context-parallel-sizes moe-paged-stash rampup-batch-size step-batch-size-schedule
     moe-expert-rank-capacity-factor ddp-param-name-patterns-for-fp32-local-accumulation
     fp16-lm-cross-entropy
 """
 _NEUTRAL: dict[str, tuple[str, ...]] = dict.fromkeys(_SWITCHES.split(), ()) | {
+    "activation-offload-fraction": ("1", "1.0"),
     "cp-comm-type": tuple(CP_MODES),
-    "cpu-offloading-num-layers": ("0",),
     "cross-entropy-fusion-impl": ("native", "te"),
     "empty-unused-memory-level": ("0",),
-    "fp8-recipe": ("delayed", "tensorwise"),
+    "fp4-recipe": ("nvfp4",),
+    "fp8-recipe": tuple(FP8_RECIPES),
     "megatron-fsdp-main-params-dtype": ("fp32",),
     "megatron-fsdp-version": ("1",),
     "main-params-dtype": ("fp32",),
     "moe-combine-bwd-dtype": ("bf16",),
     "moe-flex-dispatcher-backend": ("deepep", "hybridep"),
-    "optimizer": ("adam", "sgd"),
+    "offload-modules": tuple(OFFLOADED_TENSORS),
+    "optimizer": ("adam", *OTHER_OPTIMIZERS),
     "outer-dp-sharding-strategy": ("no_shard",),
     "recompute-modules": get_args(Recomputable),
 }
@@ -54,6 +53,7 @@ _HARMLESS = re.compile(
     r"finetune|gc|init|interval|load|log|logging|loss|lr|master|mmap|mpi|mscale|nnodes|nodes?|nproc|path|"
     r"profile|rdzv|rope|rotary|save|seed|split|standalone|tensorboard|tiktoken|timeout|timing|tokenizer|"
     r"train|vocab|wandb|warmup|workers|rng|persist|amax|mcore|experimental|position|clamp|offset|softmax|1p)(-|$)|"
+    r"^muon-(momentum|nesterov|scale|extra|coeff)|^fine-grained-offloading-max|"
     r"^moe-router-|^distributed-backend$|^kv-channels$|^recompute-|^exp-avg|^main-grads"
     r"|^use-distributed-optimizer$|^no-bias-(gelu|swiglu)-fusion$|-impl$"
 )
@@ -69,8 +69,18 @@ def refuse_other_architectures(flags: Flags) -> None:
         # A log prints the tensor-parallel size here when the axis is not in use.
         if flags.on(name := f"{prefix}tensor-parallel-num-weight-shards") and flags.values[name] != degree:
             raise ScenarioError(f"--{name} asks for a further sharding axis, which stepsim does not model")
-    if re.search("mamba|hybrid", " ".join(flags.values.get("spec", []))):
-        raise ScenarioError("--spec asks for Mamba or other hybrid layers, which stepsim does not model")
+    spec = " ".join(flags.values.get("spec", []))
+    if re.search("gated_delta_product|gdp_", spec):
+        raise ScenarioError("--spec asks for gated delta products, which stepsim does not model")
+    if (flags.on("is-hybrid-model") or re.search("mamba|hybrid", spec)) and not hybrid.has_pattern(flags):
+        raise ScenarioError(f"a hybrid model needs --{hybrid.PATTERN} to say what its layers are")
+    if re.search(r"\b(mamba|hybrid)_stack_spec$", spec):  # Megatron's own; any other is noted
+        flags.on("spec")
+    named = flags.on(VARIANT, "linear-attention-type") or hybrid.has_pattern(flags)
+    if flags.on("linear-attention-freq") and not named:
+        raise ScenarioError(
+            f"--linear-attention-freq does not say which layers it means; add --{VARIANT} gdn"
+        )
 
 
 def unmodelled(flags: Flags, devices: int | None) -> list[str]:
@@ -82,7 +92,57 @@ def unmodelled(flags: Flags, devices: int | None) -> list[str]:
     ]
     with suppress(Unknown):  # it is asked for elsewhere
         names += _partly_modelled(flags, devices)
-    return [unknowns.shown(" ".join([f"--{name}", *flags.values[name]])) for name in dict.fromkeys(names)]
+    with suppress(Unknown):
+        names += _of_layers_and_recipes(flags)
+    found = [unknowns.shown(" ".join([f"--{name}", *flags.values[name]])) for name in dict.fromkeys(names)]
+    with suppress(Unknown):
+        found += _of_indexer(flags)
+    return found
+
+
+def _of_indexer(flags: Flags) -> list[str]:
+    """The defaults of sparse attention that are not modelled, by the flags that would set them."""
+    if "sparse" not in mixers(flags):
+        return []
+    learns = flags.number("dsa-indexer-loss-coeff", 0) > 0
+    differs = {
+        "--dsa-kernel-backend none": flags.text("dsa-kernel-backend", "none") == "none",
+        "--dsa-indexer-loss-coeff 0": not learns,
+        "no --dsa-indexer-use-sparse-loss": not flags.on("dsa-indexer-use-sparse-loss") and learns,
+    }
+    return [words for words, wrong in differs.items() if wrong]
+
+
+def _mtp_differs(flags: Flags, kinds: list[str]) -> bool:
+    """Whether the MTP layers are other than the model's last attention and last FFN."""
+    if not mtp_layers(flags):
+        return False
+    if not hybrid.has_pattern(flags):
+        return kinds[-1] == "delta-net" and "attention" in kinds
+    pattern = hybrid.read_pattern(flags)
+    attention, ffns = (re.findall(letters, pattern.layers) for letters in ("[*+D]", "[-E]"))
+    mixer = (attention or re.findall("[MG]$", pattern.layers))[-1:]
+    return pattern.mtp[0] != "".join(mixer + ffns[-1:])
+
+
+def _of_layers_and_recipes(flags: Flags) -> list[str]:
+    kinds, muon = mixers(flags), flags.text("optimizer").endswith("muon")
+    linear, recompute = {"mamba", "delta-net"} & set(kinds), recomputation(flags)
+    in_mixers = {"attn_norm", "core_attn", "attn_proj"} & set(flags.words("offload-modules"))
+    differs = {
+        **dict.fromkeys(
+            ("mtp-num-layers", "mtp-hybrid-override-pattern", hybrid.PATTERN, "hybrid-override-pattern"),
+            _mtp_differs(flags, kinds),
+        ),
+        **dict.fromkeys(
+            ("recompute-granularity", "recompute-activations"),
+            linear and (recompute == "selective" or "core_attn" in recompute),
+        ),
+        FINE_GRAINED: recompute == "full" or (linear and in_mixers),
+        "muon-num-ns-steps": muon and flags.count("muon-num-ns-steps", 5) != 5,
+        "muon-tp-mode": muon and flags.text("muon-tp-mode") != "duplicated" and flags.degree("tp") > 1,
+    }
+    return [name for name, wrong in differs.items() if wrong and flags.on(name)]
 
 
 def _partly_modelled(flags: Flags, devices: int | None) -> list[str]:
