@@ -24,7 +24,7 @@ def hyper_connection(ops: Builder, name: str) -> tuple[list[Operator], list[Oper
 def collapse_for_head(ops: Builder) -> list[Operator]:
     """The operators that make one stream for the head. A plain residual needs none."""
     scenario, streams = ops.scenario, ops.scenario.model.hyper_connections
-    saved = streams * scenario.local_tokens * scenario.model.hidden * ops.element
+    saved = (streams - 1) * scenario.local_tokens * scenario.model.hidden * ops.element  # the head saves one
     return (
         [ops.operator("head.streams", saved=saved), *_collapse(ops, "head", streams, 1)]
         if streams > 1
