@@ -116,6 +116,7 @@ def test_lengths_read_as_people_save_them(lengths, text):
         ("30 5\n40 6\n70\n", "line 1: '30 5' is not"),
         ("30\n1.500\n", "line 2: '1.500' is not"),
         ("30\nlong\n", "line 2: 'long' is not"),
+        ("length\nNaN\n30\n", "line 2: 'NaN' is not"),
         ("length\n", "no document lengths"),
         ("0\n0\n", "all documents are empty"),
     ],

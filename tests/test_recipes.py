@@ -8,6 +8,7 @@ from staged import run_stages, work
 import sim
 from sim.model.block import assemble
 from sim.model.operator import Operator
+from sim.study.levers import levers
 
 H = HIDDEN
 STREAM, MATRICES = SEQ * H * 2, 4 * H**2 + 3 * H * FFN  # bytes between two blocks; a layer's GEMM weights
@@ -225,3 +226,9 @@ def test_a_copy_takes_hbm_bandwidth_from_the_kernels_beside_it():
         simulated(fast, layers=4, seq_len=8192, offload={"activations": names}) for names in ([], ["all"])
     )
     assert away.breakdown_s["compute"] > plain.breakdown_s["compute"]
+
+
+def test_explain_tries_a_faster_host_link_and_no_offload():
+    scenario = toy(HOST_LINK, offload={"optimizer": 1})
+    tried = {lever.key: lever.change for lever in levers(scenario)}
+    assert (tried["cluster.device.host_bandwidth"], tried["training.offload"]) == ("20 GB/s", None)

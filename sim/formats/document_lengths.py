@@ -12,6 +12,7 @@ from sim.spec.arrays import Ints
 from sim.spec.errors import ScenarioError
 from sim.spec.units import parse_count
 
+_MISSING = re.compile(r"nan|inf(inity)?|n/?a|null|none", re.IGNORECASE)
 _WORD = re.compile(r"[^\W\d]{2}")
 
 
@@ -41,7 +42,7 @@ def read_lengths(path: Path) -> Ints:
 
 def _is_title(line: str) -> bool:
     text = line.partition("#")[0]
-    return bool(_WORD.search(text)) or not re.search(r"\d", text)
+    return not _MISSING.fullmatch(text.strip()) and (bool(_WORD.search(text)) or not re.search(r"\d", text))
 
 
 def _length(line: str) -> int:

@@ -15,7 +15,7 @@ MEANINGS = {
     "compute": "forward and backward",
     "recompute": "forward work done again",
     "optimizer": "the update",
-    "host": "waiting for kernel launches",
+    "host": "waiting for launches or the host link",
     "tp": "tensor-parallel transfers",
     "cp": "context-parallel transfers",
     "ep": "expert dispatch and combine",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from sim.spec.number_formats import FORMATS
 from sim.spec.scenario import Scenario
 from sim.spec.units import BANDWIDTH, FLOP_RATE
 
@@ -26,11 +27,22 @@ def levers(scenario: Scenario) -> list[Lever]:
 
 def _hardware(scenario: Scenario) -> Iterator[Lever]:
     cluster, device = scenario.cluster, scenario.cluster.device
-    used = dict.fromkeys(("bf16", scenario.training.activation_dtype, scenario.training.gemm_format.peak))
-    peaks = {dtype: FLOP_RATE.write(2 * device.peak(dtype)) for dtype in used}
+    training = scenario.training
+    formats = ["bf16", training.activation_dtype, training.precision, *training.precision_of.values()]
+    formats += ["fp8"] * (
+        training.fp8_attention or bool(scenario.model.indexer and training.gemm_format.quantized_from)
+    )
+    peaks = {FORMATS[name].peak: FLOP_RATE.write(2 * device.peak(name)) for name in formats}
     yield Lever("twice the matrix peak", "cluster.device.flops", peaks)
     hbm = BANDWIDTH.write(2 * device.memory_bandwidth)
     yield Lever("twice the HBM bandwidth", "cluster.device.memory_bandwidth", hbm)
+    offload = training.offload
+    if device.host_bandwidth and (offload.activations or offload.optimizer):
+        yield Lever(
+            "twice the host link's bandwidth",
+            "cluster.device.host_bandwidth",
+            BANDWIDTH.write(2 * device.host_bandwidth),
+        )
     fabrics = (
         ("scale_up", cluster.scale_up, min(cluster.devices, cluster.scale_up.size) > 1),
         ("scale_out", cluster.scale_out, cluster.devices > cluster.scale_up.size),
@@ -79,6 +91,8 @@ def _software(scenario: Scenario) -> Iterator[Lever]:
         yield Lever(f"{graphs} CUDA graphs", "software.cuda_graphs", graphs)
     if software.attention == "naive":
         yield Lever("flash attention", "software.attention", "flash")
+    if training.offload.activations or training.offload.optimizer:
+        yield Lever("no offload", "training.offload", None)
     if training.recompute != "none":
         yield Lever("no recomputation", "training.recompute", "none")
     for size in filter(None, (training.micro_batch // 2, training.micro_batch * 2)):
