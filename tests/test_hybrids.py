@@ -24,7 +24,7 @@ def test_the_step_is_that_of_a_process_for_each_rank(seed, tmp_path):
     check_step(toy(hybrid(seed, tmp_path), {"layout.etp": 1}))  # ETP ranks share one rank's packs
 
 
-@pytest.mark.parametrize("seed", range(60, 90))
+@pytest.mark.parametrize("seed", [*range(60, 90), 264, 320])
 def test_no_bound_of_the_search_is_above_the_engine(seed, tmp_path):
     check_bounds(seed, base=hybrid(seed, tmp_path))
 

@@ -106,11 +106,10 @@ def _gather(scenario: Scenario, defers: bool) -> Gather:
         ahead: float = PYTORCH_ACTIVE_STAGES * evicts
     else:
         ahead = MEGATRON_ALIGNED_CHUNKS * (chunks > 1) if framework == "megatron" else inf
-    quantized = (
-        scenario.software.fp8_param_gather
-        and framework != "generic"
-        and scenario.training.gemm_format.transposable
-    )
+    training = scenario.training
+    formats = [FORMATS[name] for name in (training.precision, *training.precision_of.values())]
+    allowed = scenario.software.fp8_param_gather and framework != "generic"
+    quantized = allowed and all(each.transposable for each in formats)
     prefetch = (layout.prefetch_layers if weights else 1) * overlapped
-    width = min(scenario.training.element_bytes, scenario.training.gemm_format.bytes if quantized else inf)
+    width = min(each.bytes for each in formats) if quantized else training.element_bytes
     return Gather(quantized, width, overlapped, prefetch, ahead * overlapped, evicts, reshard_after)
