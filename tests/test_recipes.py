@@ -98,6 +98,10 @@ def test_muon_keeps_one_moment_for_a_matrix_and_two_for_the_rest():
     )
 
 
+def test_muon_never_splits_a_matrixs_state():
+    assert simulated(optimizer="muon", devices=64).memory["optimizer_bytes"] == close(8 * 2 * H * FFN, 0.01)
+
+
 def test_muon_works_on_each_matrix_by_its_shape():
     layer = sum(newton_schulz(H, long) for long in (3 * H, H, 2 * FFN, FFN))
     assert flops(simulated(optimizer="muon"), "optimizer") == close(2 * layer)
@@ -201,16 +205,9 @@ def test_offloaded_tensors_leave_the_device_and_are_not_recomputed():
 
 
 def test_only_the_first_layers_may_offload():
-    scenario = toy(HOST_LINK, layers=12, offload={"activations": "all", "layers": 3})
-    assert [row["of"] for row in sim.program(scenario) if row["action"] == "OFFLOAD"][:2] == [
-        "layer 0",
-        "layer 1",
-    ]
-    assert {row["of"] for row in sim.program(scenario) if row["action"] == "RELOAD"} <= {
-        "layer 0",
-        "layer 1",
-        "layer 2",
-    }
+    rows = sim.program(toy(HOST_LINK, layers=12, offload={"activations": "all", "layers": 3}))
+    for action, layers in (("OFFLOAD", [0, 1, 2]), ("RELOAD", [2, 1, 0])):
+        assert [row["of"] for row in rows if row["action"] == action] == [f"layer {each}" for each in layers]
 
 
 def test_an_offloaded_optimizer_costs_two_copies_and_the_hosts_update():

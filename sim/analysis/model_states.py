@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from math import prod
 from typing import NamedTuple
 
 from sim.hardware.kernel import Amount
@@ -74,7 +75,10 @@ def model_states(pipeline: Pipeline, pp_rank: int, actions: list[Action]) -> Foo
         if scenario.software.fp8_param_gather and scenario.training.gemm_format.bytes >= 1:
             weights -= local_numel(quantized).total * scenario.training.element_bytes
     optimizer = states.optimizer
-    if scenario.training.optimizer == "muon":  # Adam's second moment
+    if scenario.training.optimizer == "muon":
+        # A rank holds whole matrices, and Adam's second moment for the rest.
+        matrices = (prod(each.shape) / each.shards for each in parameters if takes_muon(each))
+        optimizer = max(optimizer, max(matrices, default=0.0) * scenario.training.optimizer_bytes)
         others = local_numel(each for each in parameters if not takes_muon(each))
         optimizer += FP32.bytes * sharding.kept(others, sharding.optimizer)
     return states._replace(weights=weights, optimizer=optimizer, buffers=buffers)

@@ -84,6 +84,7 @@ def assemble(
         working[each.quantity] = max(working[each.quantity], each.working)
     forward = tuple(call for operator in operators for call in operator.forward)
     parameters = tuple(parameter for operator in operators for parameter in operator.parameters)
+    followed = (kernel.quantity for kernel in kernels_of((*forward, *backward)))
     return Block(
         forward,
         tuple(backward),
@@ -95,11 +96,7 @@ def assemble(
         parameters=parameters,
         numel=local_numel(parameters),
         model_flops=sum(operator.model_flops for operator in operators),
-        quantities=tuple(
-            dict.fromkeys(
-                filter(None, (*working, *(each.quantity for each in kernels_of((*forward, *backward)))))
-            )
-        ),
+        quantities=tuple(dict.fromkeys(filter(None, (*working, *followed)))),
     )
 
 

@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from sim.hardware.gemm import Gemm
+from sim.hardware.kernel import Kernel
 from sim.model.builder import Builder
-from sim.model.operator import Call, Collective
+from sim.model.operator import Call, Collective, Group
 from sim.model.parameters import Parameter
 from sim.model.sharding import Sharding
 from sim.spec.number_formats import BF16
 
 ITERATIONS = 5
+_SPLIT_OVER: tuple[Group, Group] = "tp", "etp"  # dense matrices, and experts'
 Matrices = Counter[tuple[int, int, int]]  # by shorter side, longer side, and the ranks that it is split over
 
 
@@ -27,23 +29,19 @@ def newton_schulz(ops: Builder, parameters: Iterable[Parameter], sharding: Shard
         key = min(each.shape), max(each.shape), each.shards
         (experts if each.local_experts else dense)[key] += each.local_experts or 1
     degrees = sharding.degrees if sharding.optimizer else (1, 1)
-    for group, matrices, ranks in zip(("tp", "etp"), (dense, experts), degrees, strict=True):
+    for group, matrices, ranks in zip(_SPLIT_OVER, (dense, experts), degrees, strict=True):
         fullest = _fullest_rank(matrices, ranks)
-        if gathered := sum(
-            count * m * n * BF16.bytes for (m, n, shards), count in fullest.items() if shards > 1
-        ):
-            yield Collective(
-                f"muon.{group}.all_gather", "tp", "all_gather", "tp" if group == "tp" else "etp", gathered
-            )
+        if split := sum(count * m * n for (m, n, shards), count in fullest.items() if shards > 1):
+            yield Collective(f"muon.{group}.all_gather", "tp", "all_gather", group, split * BF16.bytes)
         for (short, long, _), count in fullest.items():
-            calls = count * ITERATIONS
-            for m, n, k in ((short, short, long), (short, short, short), (short, long, short)):
-                moved, shape = (
-                    calls * (m * k + k * n + m * n) * BF16.bytes,
-                    Gemm(m, n, k, BF16, calls, slices=calls),
-                )
-                work = {"flops": calls * 2 * m * n * k, "launches": calls, "shape": shape}
-                yield ops.kernel("optimizer.newton_schulz", "optimizer", moved, "optimizer", **work)
+            for sizes in ((short, short, long), (short, short, short), (short, long, short)):
+                yield _gemms(ops, count * ITERATIONS, *sizes)
+
+
+def _gemms(ops: Builder, calls: int, m: int, n: int, k: int) -> Kernel:
+    moved, shape = calls * (m * k + k * n + m * n) * BF16.bytes, Gemm(m, n, k, BF16, calls, slices=calls)
+    name, flops = "optimizer.newton_schulz", calls * 2 * m * n * k
+    return ops.kernel(name, "optimizer", moved, "optimizer", flops=flops, launches=calls, shape=shape)
 
 
 def _fullest_rank(matrices: Matrices, ranks: int) -> Matrices:

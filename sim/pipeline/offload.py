@@ -1,12 +1,23 @@
 """The passes that add OFFLOAD, RELOAD, their waits, and HOST_OPTIMIZER."""
 
 from collections import defaultdict
+from itertools import pairwise
+from typing import NamedTuple
 
 from sim.model.parameters import local_numel
 from sim.model.sharding import Sharding
 from sim.pipeline.actions import Action, Hook
 from sim.pipeline.buckets import with_hooks
 from sim.pipeline.pipeline import Pipeline
+
+
+class _LayerPass(NamedTuple):
+    """One layer's forward or backward pass within a rank's actions."""
+
+    action: int
+    first: int  # op
+    stop: int  # the op after its last
+    copy: Action  # OFFLOAD or RELOAD, of no bytes if the layer keeps its tensors
 
 
 def add_activation_offload(actions: list[Action], pipeline: Pipeline, rank: int) -> list[Action]:
@@ -16,21 +27,19 @@ def add_activation_offload(actions: list[Action], pipeline: Pipeline, rank: int)
     """
     if not pipeline.scenario.training.offload.activations:
         return actions
-    uses = [use for index, action in enumerate(actions) for use in _uses(index, action, pipeline, rank)]
     hooks: defaultdict[int, list[Hook]] = defaultdict(list)
-    leaving: Action | None = None
-    for number, (index, first, stop, copy) in enumerate(uses):
-        if leaving:  # the device has room for two layers' tensors
-            _, op = max((index, stop), uses[number - 1][:3:2])  # an overlapped half may end first
-            hooks[index].append(Hook(op, leaving._replace(kind="WAIT_OFFLOAD", bytes=0.0)))
-        leaving = None
-        if copy.kind == "OFFLOAD":
-            if uses[number + 1][3] != copy._replace(kind="RELOAD"):
-                hooks[index].append(Hook(stop, leaving := copy))
-        elif uses[number - 1][3] != copy._replace(kind="OFFLOAD"):
-            earlier, op, _, _ = uses[number - 1]
-            hooks[earlier].append(Hook(op, copy))
-            hooks[index].append(Hook(first, copy._replace(kind="WAIT_RELOAD", bytes=0.0)))
+    for earlier, later in pairwise(_layer_passes(actions, pipeline, rank)):
+        leaving, returning = earlier.copy, later.copy
+        if leaving._replace(kind="RELOAD") == returning and leaving.kind == "OFFLOAD":
+            continue
+        if leaving.kind == "OFFLOAD" and leaving.bytes:
+            hooks[earlier.action].append(Hook(earlier.stop, leaving))
+            # The device has room for two layers' tensors. An overlapped half may end before the other.
+            _, op = max((each.action, each.stop) for each in (earlier, later))
+            hooks[later.action].append(Hook(op, leaving._replace(kind="WAIT_OFFLOAD", bytes=0.0)))
+        if returning.kind == "RELOAD" and returning.bytes:
+            hooks[earlier.action].append(Hook(earlier.first, returning))
+            hooks[later.action].append(Hook(later.first, returning._replace(kind="WAIT_RELOAD", bytes=0.0)))
     return with_hooks(actions, hooks)
 
 
@@ -41,34 +50,34 @@ def add_optimizer_offload(
     training = pipeline.scenario.training
     if not training.offload.optimizer:
         return actions
-    numel = training.offload.optimizer * sharding.kept(
-        local_numel(pipeline.parameters_on(rank)), sharding.optimizer
-    )
+    owned = sharding.kept(local_numel(pipeline.parameters_on(rank)), sharding.optimizer)
+    numel = training.offload.optimizer * owned
     gradients, weights = numel * training.gradient_bytes, numel * training.element_bytes
+    updated = gradients + 2 * numel * training.optimizer_bytes + weights
     return [
         *actions,
         Action("OFFLOAD", blocking=True, subject="gradients", bytes=gradients),
-        Action(
-            "HOST_OPTIMIZER", blocking=True, bytes=gradients + 2 * numel * training.optimizer_bytes + weights
-        ),
+        Action("HOST_OPTIMIZER", blocking=True, bytes=updated),
         Action("RELOAD", blocking=True, subject="parameters", bytes=weights),
     ]
 
 
-def _uses(index: int, action: Action, pipeline: Pipeline, rank: int) -> list[tuple[int, int, int, Action]]:
-    """For each offloaded layer that it runs: the action's index, its first op, the op after, and its copy."""
-    found = []
-    for half, each in enumerate(action.passes):
-        spans = pipeline.ops(action.type, rank).block_spans
-        for number, (block, name, _) in enumerate(pipeline.stages[each.stage]):
-            if block.offloaded and each.kind != "W":
-                copy = Action(
-                    "OFFLOAD" if each.kind == "F" else "RELOAD",
-                    each.stage,
-                    each.micro_batch,
-                    subject=name,
-                    bucket=number,
-                    bytes=block.offloaded,
+def _layer_passes(actions: list[Action], pipeline: Pipeline, rank: int) -> list[_LayerPass]:
+    """In the order in which they begin."""
+    found: list[_LayerPass] = []
+    for index, action in enumerate(actions):
+        for half, (kind, stage, batch, *_) in enumerate(action.passes):
+            spans, copy = (
+                pipeline.ops(action.type, rank).block_spans,
+                Action("OFFLOAD" if kind == "F" else "RELOAD", stage, batch),
+            )
+            found += (
+                _LayerPass(
+                    index,
+                    *spans[half, number],
+                    copy._replace(subject=name, bucket=number, bytes=block.offloaded),
                 )
-                found.append((index, *spans[half, number], copy))
-    return sorted(found, key=lambda use: use[1:3])
+                for number, (block, name, layer) in enumerate(pipeline.stages[stage])
+                if layer >= 0 and kind != "W"
+            )
+    return sorted(found, key=lambda each: each[:3])

@@ -54,10 +54,8 @@ def linear_heads(scenario: Scenario) -> Violations:
 def recipes(scenario: Scenario) -> Violations:
     """The device has the formats and the host link that the training asks for."""
     training, device = scenario.training, scenario.cluster.device
-    for key, precision in {
-        "precision": training.precision,
-        **{f"precision_of.{part}": each for part, each in training.precision_of.items()},
-    }.items():
+    parts = {f"precision_of.{part}": each for part, each in training.precision_of.items()}
+    for key, precision in ({"precision": training.precision} | parts).items():
         if device.flops.of(peak := FORMATS[precision].peak) is None:
             other = "fp8" if device.flops.fp8 and FORMATS[precision].quantized_from else "bf16"
             way_out = f"set cluster.device.flops.{peak} or train in {other}"
