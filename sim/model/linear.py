@@ -39,11 +39,8 @@ def linear(
     shards = 1 if not split else scenario.layout.etp if moe else scenario.layout.tp
     number = training.activation_format if high_precision else training.gemm_format
     for part, precision in training.precision_of.items():
-        number = (
-            FORMATS[precision]
-            if family in ("projection", "head") and name.startswith(part.replace("_", "."))
-            else number
-        )
+        if family in ("projection", "head") and name.startswith(part.replace("_", ".")):
+            number = FORMATS[precision]
     experts = scenario.local_experts if moe else 0
     parameters = [Parameter(shape, number, shards, experts)]
     if bias:
