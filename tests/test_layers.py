@@ -255,3 +255,8 @@ def test_sparse_attention_and_hyper_connections_take_their_published_times():
     assert 0.14 < milliseconds(glm, "indexer.top_k") < 0.39
     for hidden, measured in ((4096, 0.85), (7168, 1.47)):
         assert milliseconds({"hidden": hidden, "hyper_connections": 4}, "hyper") == close(measured, 0.05)
+
+
+def test_mla_without_rope_does_not_write_its_queries_again():
+    rotary, plain = (simulated(ONE_MIXER, {"model.mla": MLA, "model.no_rope": off}) for off in (False, True))
+    assert rotary.hbm_bytes["forward"] - plain.hbm_bytes["forward"] == 2 * SEQ * HEADS * (32 + 16) * 2

@@ -229,3 +229,8 @@ def test_explain_tries_a_faster_host_link_and_no_offload():
     scenario = toy(HOST_LINK, offload={"optimizer": 1})
     tried = {lever.key: lever.change for lever in levers(scenario)}
     assert (tried["cluster.device.host_bandwidth"], tried["training.offload"]) == ("20 GB/s", None)
+
+
+def test_only_the_kept_tensors_that_spare_nothing_are_named():
+    result = simulated(recompute=["mlp"], keep=["expert_fc1", "q_proj", "up_proj"])
+    assert any("keep changes nothing for expert_fc1, q_proj in" in each for each in result.assumptions)

@@ -207,6 +207,7 @@ def test_a_ring_hides_all_that_attention_can_cover():
         ({"training.recompute": ["moe_act", "mla_up_proj"]}, "mla_up_proj or moe_act"),
         ({"training.bf16_layers": [1, 0]}, "bf16_layers"),
         ({"training.keep": ["q_proj"]}, "training.keep"),
+        ({"model.mtp_shared": True}, "mtp_shared"),
         ({"software.loss_chunks": 4}, "loss_chunks"),
         (
             {"cluster.device.host_bandwidth": "1 GB/s", "training.offload.activations": ["out_proj"]},

@@ -50,8 +50,8 @@ def _of_recipes(scenario: Scenario) -> Iterator[str]:
     parts = {"latent": model.moe and model.moe.latent, "mamba_output": model.mamba, "mtp": model.mtp_layers}
     if absent := [part for part in training.precision_of if not parts.get(part, True)]:
         yield f"The model has no {' or '.join(absent)} for precision_of to act on."
-    if training.keep and training.recompute == "none":
-        yield "Nothing is recomputed, so training.keep has nothing to act on."
+    if model.mtp_shared and model.mtp_layers < 2:
+        yield "mtp_shared acts only on two or more MTP layers."
     if training.documents and software.attention == "naive":
         yield "Naive attention works out the whole square, so training.documents saves it nothing."
     if (

@@ -123,11 +123,11 @@ def _model(run: Run) -> Iterator[str]:
             f"Sequences are packed from documents{drawn}. Full attention costs what it would on sequences of "
             f"{2 * mean_keys(scenario, Mask()):,.0f} tokens, and MFU counts that."
         )
-    if training.offload.activations and not any(
-        each.offloaded for stage in run.pipeline.blocks for each in stage
-    ):
-        yield "None of the tensors in offload.activations is saved here, so nothing is offloaded."
-    elif training.offload.activations or training.offload.optimizer:
+    affected = {"all"}.union(*(each.affected for stage in run.pipeline.blocks for each in stage))
+    for key, names in (("keep", training.keep), ("offload.activations", training.offload.activations)):
+        if idle := [name for name in names if name not in affected]:
+            yield f"training.{key} changes nothing for {', '.join(idle)} in this model and recomputation."
+    if training.offload.activations or training.offload.optimizer:
         yield "Waiting for the host link counts as host. The host's memory is taken to suffice."
     if training.optimizer == "muon":
         yield "Every rank is charged the Newton-Schulz iterations of the fullest, which sets the time."

@@ -34,6 +34,7 @@ class Block:
     recomputed: Bytes  # during its backward pass
     working: Bytes  # the most that one operator holds for a moment
     offloaded: float  # bytes that go to the host and back, if every quantity is spread evenly
+    affected: frozenset[str]  # the named tensors that keeping or offloading makes a difference to
     logits: float  # bytes, saved like activations but counted as buffers
     parameters: tuple[Parameter, ...]
     numel: Numel
@@ -74,12 +75,15 @@ def assemble(
                 backward += map(_as_recomputation, _redone(operator, redone_by, held))
         backward += (call for operator in reversed(region) for call in operator.backward)
     saved, recomputed, working, on_host = Bytes(), Bytes(), Bytes(), Bytes()
+    affected: set[str] = set()
     for each in operators:
         if each.name != "loss":
-            stays = each.saved if modules.isdisjoint(each.modules) else _bytes_of(each, held)
+            redone = not modules.isdisjoint(each.modules)
+            stays = _bytes_of(each, held) if redone else each.saved
             leaves = stays if "all" in offloaded else min(stays, _bytes_of(each, offloaded))
             saved[each.quantity] += stays - leaves
             on_host[each.quantity] += leaves
+            affected.update(name for name, _ in each.tensors if redone or (leaves and name in offloaded))
             recomputed[each.quantity] += max(each.saved - stays, 0) + 2 * leaves  # with the next layer's
         working[each.quantity] = max(working[each.quantity], each.working)
     forward = tuple(call for operator in operators for call in operator.forward)
@@ -92,6 +96,7 @@ def assemble(
         recomputed,
         working,
         on_host.usual,
+        frozenset(affected),
         logits=sum(operator.saved for operator in operators if operator.name == "loss"),
         parameters=parameters,
         numel=local_numel(parameters),

@@ -51,6 +51,8 @@ def project_latents(ops: Builder, heads: Heads) -> list[Operator]:
     # Rotating part of each head, and giving every head the shared key, writes Q, K and V again.
     written = ops.tokens * (heads.queries * heads.qk_dim + heads.keys * (heads.qk_dim + heads.v_dim))
     saved = written * ops.attention_format.bytes
+    if model.no_rope:  # Q is then used as it is
+        written -= ops.tokens * heads.queries * heads.qk_dim
     return [
         *operators,
         up.elementwise("attention.rope", "rope", written, (2, 2), flops=1, launches=(3, 3), saved=saved),
